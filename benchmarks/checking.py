@@ -1,0 +1,123 @@
+"""Inputs that are the same in every interpreter, and the float64 check that precedes each timing.
+
+A reference for a whole graph would cost more than the benchmark. So the probe call sends a gradient into a
+few sampled rows only: their outputs, and every gradient, then depend on the edges into those rows alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks.datasets import Arrays, Dataset
+from benchmarks.suite import BACKWARD, FORWARD, Case, Task, Trial
+
+TOLERANCE = {"float64": 1e-6, "float32": 1e-3, "float16": 5e-2, "bfloat16": 2e-1}
+EXPECTED = "expected/"
+FEATURES, GRADIENT = 0, 1  # seeds
+_PERIOD = 1021
+
+
+def _tables(count: int, width: int, dtype: torch.dtype, seed: int) -> tuple[Tensor, Tensor]:
+    random = np.random.default_rng(seed)
+    coarse, fine = (random.normal(0, 0.7, (rows, width)) for rows in (-(-count // _PERIOD), _PERIOD))
+    return torch.from_numpy(coarse).to(dtype), torch.from_numpy(fine).to(dtype)
+
+
+def random_matrix(count: int, width: int, dtype: torch.dtype, seed: int = FEATURES) -> Tensor:
+    """Each row is the sum of a pair of random rows: gigabytes fill in one pass, and no two rows are equal."""
+    coarse, fine = _tables(count, width, dtype, seed)
+    return (coarse[:, None] + fine[:count]).view(-1, width)[:count]
+
+
+def random_rows(ids: np.ndarray, count: int, width: int, dtype: torch.dtype, seed: int = FEATURES) -> Tensor:
+    """Some rows of `random_matrix`, in float64."""
+    coarse, fine = _tables(count, width, dtype, seed)
+    return (coarse[ids // _PERIOD] + fine[ids % _PERIOD]).double()
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().double().numpy()
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The edges into a few rows, as a small graph of their own."""
+
+    rows: np.ndarray  # ids in the whole graph, as are `nodes` and `edges`
+    nodes: np.ndarray
+    edges: np.ndarray
+    edge_index: Tensor  # positions in `nodes`
+
+    @staticmethod
+    def of(dataset: Dataset) -> Sample:
+        drawn = np.random.default_rng(0).integers(dataset.nodes, size=32)
+        rows = np.unique(
+            [*drawn, 0, dataset.nodes - 1, dataset.in_degree.argmax(), dataset.in_degree.argmin()]
+        )
+        edges = np.concatenate([np.arange(dataset.offsets[row], dataset.offsets[row + 1]) for row in rows])
+        pairs = np.stack([dataset.sources[edges], np.repeat(rows, dataset.in_degree[rows])])
+        nodes = np.union1d(rows, pairs[0])
+        return Sample(rows, nodes, edges, torch.from_numpy(np.searchsorted(nodes, pairs)))
+
+    def reference(self, case: Case, dataset: Dataset, function: Callable[[Tensor], Tensor]) -> Arrays:
+        """What `trial` must find, given a float64 `function` of this sample's vertices."""
+        x = random_rows(self.nodes, dataset.nodes, case.width, case.torch_dtype).requires_grad_()
+        out = function(x)[np.searchsorted(self.nodes, self.rows)].flatten(1)
+        reference = {"rows": self.rows, EXPECTED + "output": to_numpy(out)}
+        if case.mode == BACKWARD:
+            out.backward(random_rows(self.rows, dataset.nodes, out.shape[1], case.torch_dtype, GRADIENT))
+            assert x.grad is not None
+            kept = slice(None, None, 1 + len(self.nodes) // 2000)
+            reference |= {"inputs": self.nodes[kept], EXPECTED + "gradient": to_numpy(x.grad[kept])}
+        return reference
+
+
+def trial(task: Task, function: Callable[[Tensor], Tensor], parameters: Iterable[Tensor] = ()) -> Trial:
+    """Runs `function` on a matrix of features as the case's mode says."""
+    case, nodes, reference = task.case, task.dataset.nodes, task.reference
+    rows = torch.from_numpy(reference["rows"])
+    x = random_matrix(nodes, case.width, case.torch_dtype).requires_grad_(case.mode != FORWARD)
+    if case.mode != BACKWARD:
+        return Trial(lambda: function(x), lambda: {"output": to_numpy(function(x)[rows].flatten(1))})
+
+    leaves = [x, *parameters]
+    out_width = reference[EXPECTED + "output"].shape[1]
+    gradient = torch.zeros(nodes, out_width, dtype=x.dtype)
+    gradient[rows] = random_rows(reference["rows"], nodes, out_width, x.dtype, GRADIENT).to(x.dtype)
+
+    def run() -> Tensor:
+        for leaf in leaves:
+            leaf.grad = None
+        out = function(x)
+        out.backward(gradient.view_as(out))
+        return out
+
+    def probe() -> Arrays:
+        out = run().detach()[rows].flatten(1)
+        assert x.grad is not None
+        return {"output": to_numpy(out), "gradient": to_numpy(x.grad[reference["inputs"]])}
+
+    def fill_gradient() -> None:
+        gradient.copy_(random_matrix(1, out_width, x.dtype, GRADIENT))  # one row for all: no temporary
+
+    return Trial(run, probe, after_probe=fill_gradient)
+
+
+def error(found: Arrays, reference: Arrays) -> float:
+    """The worst array's relative error. Rows count alike, so that a hub's large sum hides no other row."""
+    errors = []
+    for name, expected in reference.items():
+        if name.startswith(EXPECTED):
+            actual = found[name.removeprefix(EXPECTED)]
+            if actual.shape != expected.shape:
+                return float("inf")
+            sizes = np.linalg.norm(expected, axis=1)
+            typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
+            relative = np.linalg.norm(actual - expected, axis=1) / np.maximum(sizes, typical)
+            errors.append(np.sqrt(np.mean(relative**2)))
+    return float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))

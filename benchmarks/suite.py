@@ -1,0 +1,81 @@
+"""What a suite is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from benchmarks.datasets import Arrays, Dataset
+
+FANIN = "fanin"
+FORWARD, RECORDING, BACKWARD = "forward", "forward, recording", "forward + backward"
+
+Record = dict[str, Any]  # anything that goes into the results file
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row of a table."""
+
+    group: str
+    graph: str
+    width: int
+    dtype: str = "float32"
+    mode: str = BACKWARD
+
+    @property
+    def torch_dtype(self) -> torch.dtype:
+        return getattr(torch, self.dtype)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A case as a contender receives it."""
+
+    case: Case
+    dataset: Dataset
+    reference: Arrays
+    graph_as: str  # how Fanin is given the graph
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A contender that is ready to run a case."""
+
+    run: Callable[[], object]
+    probe: Callable[[], Arrays]  # does the work of `run` and returns arrays named as in the reference
+    after_probe: Callable[[], None] = lambda: None  # puts the inputs in the state that is timed
+
+
+@dataclass(frozen=True)
+class Contender:
+    prepare: Callable[[Task], Trial]
+    libraries: tuple[str, ...] = ()  # imported before anything is measured
+    environment: str | None = None  # a folder under --peers; None is this interpreter
+    supports: Callable[[Case], bool] = lambda case: True
+    edge_tensors: Callable[[Case], int] = lambda case: (
+        0
+    )  # how many of edges × width it holds at once, at least
+
+
+@dataclass(frozen=True)
+class Suite:
+    summary: str
+    contenders: Mapping[str, Contender]
+    reference: Callable[[Case, Dataset], Arrays]  # weights, sampled rows and what is expected on them
+    groups: Sequence[str]
+    graphs: Sequence[str]
+    generated_graphs: Sequence[str]  # run when the data folder has none of `graphs`
+    widths: Sequence[int]
+    modes: Sequence[str] = (BACKWARD,)
+    other_groups: Sequence[str] = ()  # run on request
+    needs: Sequence[str] = ()  # arrays that a dataset must have besides its edges
+    includes: Callable[[Case], bool] = lambda case: True
+    work: Callable[[Case, Dataset, Arrays], tuple[float, float]] | None = None  # least bytes and FLOPs
+    seconds: float = 0.5  # spent on repeating one contender's case
+    skips_outpaced: bool = False  # where running every peer on every case would take hours
+    fresh_processes: bool = False  # one a case, where first calls or memory are the subject
+    columns: Mapping[str, Callable[[Record], str]] = field(default_factory=dict)  # more, for a finished row
