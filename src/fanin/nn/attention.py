@@ -1,0 +1,192 @@
+"""Layers that weigh each neighbour by a softmax of scores. Each gives one row for each destination."""
+
+import math
+from typing import TypeAlias
+
+import torch
+import torch.nn.functional as F
+import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.utils.loop import compute_loop_attr
+
+from fanin.graph import Graph
+from fanin.nn.aggregation import aggregate
+from fanin.nn.inputs import Edges, Features, Size, is_matrix, read_edge_features, read_inputs
+from fanin.nn.linear import add_bias, project
+from fanin.nn.stock import PYG_RELEASE, Unsupported, definition
+from fanin.program import Vertex, vertex_program
+
+GAT: TypeAlias = pyg.GATConv | pyg.GATv2Conv
+Attended: TypeAlias = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
+
+
+@vertex_program
+def gat(
+    v: Vertex, conv: pyg.GATConv, x_src: Tensor, x_dst: Tensor | None, edge_attr: Tensor | None, reveal: bool
+) -> tuple[Tensor, Tensor | None]:
+    lin_src, lin_dst = (conv.lin_src, conv.lin_dst) if conv.lin is None else (conv.lin, conv.lin)
+    source = _heads(conv, project(lin_src, x_src, v.sources))
+    score = v.neighbors((source * conv.att_src).sum(-1))
+    if x_dst is not None:
+        is_shared = x_dst is x_src and lin_dst is lin_src
+        own = source if is_shared else _heads(conv, project(lin_dst, x_dst, v.vertices))
+        score = score + v.own((own * conv.att_dst).sum(-1))
+    if edge_attr is not None:
+        score = score + (_heads(conv, conv.lin_edge(v.edges(edge_attr))) * conv.att_edge).sum(-1)
+    return _attend(v, conv, F.leaky_relu(score, conv.negative_slope), source, x_dst, reveal)
+
+
+@definition
+class GATConv(pyg.GATConv):
+    """`Σ_j α_ij W x_j + b`, with `α = softmax_j leaky_relu(a_s·W x_j + a_t·W x_i + a_e·W_e e_ji)` for
+    each head (Veličković et al., 2018)."""
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: Edges,
+        edge_attr: Tensor | None = None,
+        size: Size = None,
+        return_attention_weights: bool | None = None,
+    ) -> Attended:
+        reveal = _reveals(return_attention_weights, edge_index, even_if_false=PYG_RELEASE == "2.7")
+        graph, x_src, x_dst = read_inputs(self, x, edge_index, size, keep_sparse=True)
+        edge_attr = None if self.lin_edge is None else read_edge_features(edge_index, edge_attr)
+        graph, edge_attr = _add_loops(self, graph, edge_attr)
+        out, attention = gat(graph, self, x_src, x_dst, edge_attr, reveal)
+        return out if attention is None else (out, (_edge_index(self, graph), attention))
+
+
+@vertex_program
+def gatv2(
+    v: Vertex, conv: pyg.GATv2Conv, x_src: Tensor, x_dst: Tensor, edge_attr: Tensor | None, reveal: bool
+) -> tuple[Tensor, Tensor | None]:
+    source = _heads(conv, project(conv.lin_l, x_src, v.sources))
+    is_shared = x_dst is x_src and conv.share_weights
+    own = source if is_shared else _heads(conv, project(conv.lin_r, x_dst, v.vertices))
+    hidden = v.own(own) + v.neighbors(source)
+    if edge_attr is not None:
+        hidden = hidden + _heads(conv, conv.lin_edge(v.edges(edge_attr)))
+    score = (F.leaky_relu(hidden, conv.negative_slope) * conv.att).sum(-1)
+    return _attend(v, conv, score, source, x_dst, reveal)
+
+
+@definition
+class GATv2Conv(pyg.GATv2Conv):
+    """`Σ_j α_ij W_s x_j + b`, with `α = softmax_j a·leaky_relu(W_s x_j + W_t x_i + W_e e_ji)` for each
+    head (Brody et al., 2022)."""
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: Edges,
+        edge_attr: Tensor | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Attended:
+        reveal = _reveals(return_attention_weights, edge_index, even_if_false=PYG_RELEASE == "2.7")
+        graph, x_src, x_dst = read_inputs(self, x, edge_index, keep_sparse=True)
+        edge_attr = read_edge_features(edge_index, edge_attr)
+        if x_dst is None:
+            raise ValueError("GATv2Conv needs the destinations' features")
+        if edge_attr is not None and self.lin_edge is None:
+            raise ValueError("GATv2Conv was given edge_attr but has no edge_dim")
+        graph, edge_attr = _add_loops(self, graph, edge_attr)
+        out, attention = gatv2(graph, self, x_src, x_dst, edge_attr, reveal)
+        return out if attention is None else (out, (_edge_index(self, graph), attention))
+
+
+@vertex_program
+def transformer(
+    v: Vertex, conv: pyg.TransformerConv, x_src: Tensor, x_dst: Tensor, edge_attr: Tensor | None, reveal: bool
+) -> tuple[Tensor, Tensor | None]:
+    query = v.own(_heads(conv, project(conv.lin_query, x_dst, v.vertices)))
+    key = v.neighbors(_heads(conv, project(conv.lin_key, x_src, v.sources)))
+    value = v.neighbors(_heads(conv, project(conv.lin_value, x_src, v.sources)))
+    if edge_attr is not None:
+        edge = _heads(conv, conv.lin_edge(v.edges(edge_attr)))
+        key, value = key + edge, value + edge
+    attention = v.softmax((query * key).sum(-1) / math.sqrt(conv.out_channels))
+    out = _mix(v, conv, F.dropout(attention, conv.dropout, conv.training), value)
+    if conv.root_weight:
+        skip = project(conv.lin_skip, x_dst, v.vertices)
+        if conv.lin_beta is None:
+            out = out + skip
+        else:
+            beta = conv.lin_beta(torch.cat([out, skip, out - skip], dim=-1)).sigmoid()
+            out = beta * skip + (1 - beta) * out
+    return out, attention if reveal else None
+
+
+@definition
+class TransformerConv(pyg.TransformerConv):
+    """`W₁ x_i + Σ_j α_ij (W₂ x_j + W₅ e_ji)`, with `α = softmax_j W₃ x_i·(W₄ x_j + W₅ e_ji) / √d` for
+    each head (Shi et al., 2021)."""
+
+    def forward(
+        self,
+        x: Features,
+        edge_index: Edges,
+        edge_attr: Tensor | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Attended:
+        reveal = _reveals(return_attention_weights, edge_index, even_if_false=True)
+        graph, x_src, x_dst = read_inputs(self, x, edge_index, keep_sparse=True)
+        edge_attr = read_edge_features(edge_index, edge_attr)
+        if x_dst is None:
+            raise ValueError("TransformerConv needs the destinations' features")
+        if edge_attr is None and self.lin_edge is not None:
+            raise ValueError("TransformerConv has an edge_dim but was given no edge_attr")
+        if edge_attr is not None and self.lin_edge is None:
+            raise Unsupported("edge_attr is given without edge_dim")
+        out, attention = transformer(graph, self, x_src, x_dst, edge_attr, reveal)
+        return out if attention is None else (out, (_edge_index(self, graph), attention))
+
+
+def _attend(
+    v: Vertex, conv: GAT, score: Tensor, source: Tensor, x_dst: Tensor | None, reveal: bool
+) -> tuple[Tensor, Tensor | None]:
+    """What GAT and GATv2 do with their scores."""
+    attention = F.dropout(v.softmax(score), conv.dropout, conv.training)
+    out = _mix(v, conv, attention, v.neighbors(source))
+    if conv.res is not None and x_dst is not None:
+        out = out + project(conv.res, x_dst, v.vertices)
+    return add_bias(out, conv.bias), attention if reveal else None
+
+
+def _mix(v: Vertex, conv: GAT | pyg.TransformerConv, attention: Tensor, value: Tensor) -> Tensor:
+    out = aggregate(v, conv.aggr_module, attention.unsqueeze(-1) * value)
+    return out.view(-1, conv.heads * conv.out_channels) if conv.concat else out.mean(dim=1)
+
+
+def _heads(conv: GAT | pyg.TransformerConv, x: Tensor) -> Tensor:
+    return x.view(-1, conv.heads, conv.out_channels)
+
+
+def _add_loops(conv: GAT, graph: Graph, edge_attr: Tensor | None) -> tuple[Graph, Tensor | None]:
+    """Replace the graph's loops by one for each vertex, whose features follow `fill_value`."""
+    if edge_attr is not None and edge_attr.shape[0] != graph.num_edges:
+        raise ValueError(f"edge_attr has {edge_attr.shape[0]} rows for {graph.num_edges} edges")
+    if conv.add_self_loops:
+        if edge_attr is not None:
+            if graph.non_loop_edges is not None:
+                edge_attr = edge_attr.index_select(0, graph.non_loop_edges)
+            edge_index = _edge_index(conv, graph.without_self_loops())
+            loop_attr = compute_loop_attr(
+                edge_index, edge_attr, graph.num_destinations, False, conv.fill_value
+            )
+            edge_attr = torch.cat([edge_attr, loop_attr[: graph.num_sources]])
+        graph = graph.with_self_loops()
+    return graph, edge_attr.unsqueeze(1) if edge_attr is not None and edge_attr.dim() == 1 else edge_attr
+
+
+def _edge_index(conv: pyg.MessagePassing, graph: Graph) -> Tensor:
+    """The edges as the caller writes them."""
+    return graph.edge_index if conv.flow == "source_to_target" else graph.edge_index.flip(0)
+
+
+def _reveals(flag: bool | None, edges: Edges, *, even_if_false: bool) -> bool:
+    """Whether to return the attention. Some of PyG's layers do so for any bool."""
+    reveal = isinstance(flag, bool) if even_if_false else bool(flag)
+    if reveal and is_matrix(edges):
+        raise Unsupported("the attention is to be returned as a sparse matrix")
+    return reveal

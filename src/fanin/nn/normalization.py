@@ -1,0 +1,159 @@
+"""The matrix D^-½ (A + I) D^-½ of GCN, SGC and APPNP, kept as its factors."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import MessagePassing
+from torch_geometric.typing import SparseTensor
+
+from fanin.graph import Graph, edge_values
+from fanin.nn.aggregation import aggregate, is_sum, weighted
+from fanin.nn.inputs import Edges, is_matrix, read_graph, read_weights
+from fanin.program import Vertex, vertex_program
+
+
+class Adjacency(NamedTuple):
+    """`scale · (A + diag(loops)) · scale`, where A holds `weight` on the edges of `graph`.
+
+    The tensors are columns. A missing weight or scale is 1.
+    """
+
+    graph: Graph
+    weight: Tensor | None = None
+    scale: Tensor | None = None
+    loops: Tensor | int = 0
+
+    def multiplied_out(self) -> "Adjacency":
+        """The same matrix with a weight on every edge, loops included, in PyG's order."""
+        graph, weight, scale, loops = self
+        if scale is None:
+            return self
+        weight = _scaled_weights(graph, weight, scale)
+        if isinstance(loops, Tensor) or loops:
+            graph, weight = graph.with_self_loops(), torch.cat([weight, scale * loops * scale])
+        return Adjacency(graph, weight)
+
+
+def smooth(v: Vertex, layer: MessagePassing, adjacency: Adjacency, x: Tensor) -> Tensor:
+    """The product of the matrix and `x`, in a program that runs on `adjacency.graph`."""
+    _, weight, scale, loops = adjacency
+    if scale is None:
+        return aggregate(v, layer.aggr_module, weighted(v, v.neighbors(x), weight))
+    x = v.sources(scale) * x
+    total = v.sum(weighted(v, v.neighbors(x), weight))
+    if isinstance(loops, Tensor):
+        total = total + v.vertices(loops) * x
+    elif loops:
+        total = total + x
+    return v.vertices(scale) * total
+
+
+def read_adjacency(layer: MessagePassing, x: Tensor, edges: Edges, edge_weight: Tensor | None) -> Adjacency:
+    """The matrix that `layer` multiplies by. With `cached`, it is that of the first call, as in PyG."""
+    if not layer.normalize:
+        return _as_given(layer, x, edges, edge_weight)
+    cache = layer._cached_edge_index
+    if isinstance(cache, _Cache):
+        return cache.adjacency
+    if isinstance(edges, SparseTensor) and layer._cached_adj_t is not None:
+        return _as_given(layer, x, layer._cached_adj_t, None)
+    adjacency = normalized(layer, x, edges, edge_weight) if cache is None else _as_given(layer, x, *cache)
+    if layer.cached:
+        layer._cached_edge_index = _Cache.of(adjacency, layer.flow)
+    return adjacency
+
+
+def normalized(layer: MessagePassing, x: Tensor, edges: Edges, edge_weight: Tensor | None) -> Adjacency:
+    """The normalised matrix of `edges`."""
+    graph = read_graph(layer, edges, x.shape[0], None)
+    if graph.num_sources != graph.num_destinations:
+        raise ValueError(
+            f"{type(layer).__name__} normalises by the degree at both ends of an edge, so it needs a square "
+            f"graph, not one with {graph.num_sources} sources and {graph.num_destinations} destinations"
+        )
+    weight = edge_values(edges) if is_matrix(edges) else edge_weight
+    fill = 2 if getattr(layer, "improved", False) else 1
+    if weight is None and isinstance(edges, SparseTensor) and fill != 1:
+        weight = torch.ones(graph.num_edges, dtype=x.dtype, device=x.device)
+
+    if weight is None:  # PyG's loops weigh 1 here, whatever `improved` says
+        adjacency = _unweighted(graph, int(layer.add_self_loops), x.dtype)
+    else:
+        if weight.numel() != graph.num_edges:
+            raise ValueError(f"edge_weight has {weight.numel()} values for {graph.num_edges} edges")
+        weight = weight.reshape(-1, 1) if weight.is_floating_point() else weight.reshape(-1, 1).to(x.dtype)
+        loops: Tensor | int = 0
+        if layer.add_self_loops:
+            graph, weight, loops = _split_off_loops(graph, weight, fill, isinstance(edges, SparseTensor))
+        adjacency = Adjacency(graph, weight, _inverse_root(_total(graph, weight) + loops), loops)
+    # Only a sum lets the scale and the loops stay outside the reduction.
+    return adjacency if is_sum(layer.aggr_module) else adjacency.multiplied_out()
+
+
+def _as_given(layer: MessagePassing, x: Tensor, edges: Edges, edge_weight: Tensor | None) -> Adjacency:
+    return Adjacency(read_graph(layer, edges, x.shape[0], None), read_weights(layer, edges, edge_weight))
+
+
+def _unweighted(graph: Graph, loops: int, dtype: torch.dtype) -> Adjacency:
+    graph = graph.without_self_loops() if loops else graph
+
+    def scale() -> Tensor:
+        degree = (graph.in_degree + loops).to(torch.promote_types(dtype, torch.float32)).unsqueeze(1)
+        return (degree.rsqrt() if loops else _inverse_root(degree)).to(dtype)
+
+    return Adjacency(graph, None, graph.derived(("inverse root degree", loops, dtype), scale), loops)
+
+
+def _split_off_loops(graph: Graph, weight: Tensor, fill: int, replace: bool) -> tuple[Graph, Tensor, Tensor]:
+    """The other edges, their weights, and each vertex's loop weight: its own, or else `fill`."""
+    loops = weight.new_full((graph.num_destinations, 1), fill)
+    others = graph.non_loop_edges
+    if others is None:
+        return graph, weight, loops
+    if not replace:
+        edges, vertices = graph.derived("loop edges and their vertices", lambda: _find_loops(graph))
+        loops = loops.index_put((vertices,), weight[edges])
+    return graph.without_self_loops(), weight.index_select(0, others), loops
+
+
+def _find_loops(graph: Graph) -> tuple[Tensor, Tensor]:
+    sources, destinations = graph.edge_index
+    edges = (sources == destinations).nonzero().squeeze(1)
+    return edges, sources[edges]
+
+
+def _inverse_root(degree: Tensor) -> Tensor:
+    isolated = degree == 0
+    return degree.masked_fill(isolated, 1).rsqrt().masked_fill(isolated, 0)
+
+
+@vertex_program
+def _total(v: Vertex, weight: Tensor) -> Tensor:
+    return v.sum(v.edges(weight))
+
+
+@vertex_program
+def _scaled_weights(v: Vertex, weight: Tensor | None, scale: Tensor) -> Tensor:
+    return weighted(v, v.neighbors(scale) * v.own(scale), weight)
+
+
+class _Cache(tuple):
+    """The `(edge_index, edge_weight)` that PyG caches, which also remembers the factors.
+
+    PyG can go on from it, and a copy or a pickle is the plain pair.
+    """
+
+    adjacency: Adjacency
+
+    @classmethod
+    def of(cls, adjacency: Adjacency, flow: str) -> "_Cache":
+        graph, weight, _, _ = adjacency.multiplied_out()
+        assert weight is not None
+        edge_index = graph.edge_index if flow == "source_to_target" else graph.edge_index.flip(0)
+        cache = cls((edge_index, weight.squeeze(1)))
+        cache.adjacency = adjacency
+        return cache
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
