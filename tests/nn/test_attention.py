@@ -98,12 +98,12 @@ def test_sparse_matrix(name, layout):
 
 
 @names
-def test_a_sparse_matrix_of_vectors_holds_edge_features(name):
+def test_a_sparse_matrix_of_edge_features_is_left_to_pyg(name):
     adj_t = matrix(torch.sparse_coo)
     adj_t = torch.sparse_coo_tensor(
         adj_t.indices(), normal(adj_t._nnz(), 3), (SOURCES, SOURCES, 3)
     ).coalesce()
-    check(twins(name, WIDTH, 4, heads=2, edge_dim=3), features(), adj_t)
+    check(twins(name, WIDTH, 4, heads=2, edge_dim=3), features(), adj_t, handed_over=True)
 
 
 @names

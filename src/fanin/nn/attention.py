@@ -168,8 +168,8 @@ def _add_loops(conv: GAT, graph: Graph, edge_attr: Tensor | None) -> tuple[Graph
         raise ValueError(f"edge_attr has {edge_attr.shape[0]} rows for {graph.num_edges} edges")
     if conv.add_self_loops:
         if edge_attr is not None:
-            if graph.non_loop_edges is not None:
-                edge_attr = edge_attr.index_select(0, graph.non_loop_edges)
+            if (others := graph.non_loop_edges) is not None:
+                edge_attr = edge_attr.index_select(0, others)
             edge_index = _edge_index(conv, graph.without_self_loops())
             loop_attr = compute_loop_attr(
                 edge_index, edge_attr, graph.num_destinations, False, conv.fill_value

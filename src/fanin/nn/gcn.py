@@ -15,7 +15,11 @@ from fanin.program import Vertex, vertex_program
 
 @vertex_program
 def gcn(v: Vertex, conv: pyg.GCNConv, adjacency: Adjacency, x: Tensor) -> Tensor:
-    return add_bias(smooth(v, conv, adjacency, project(conv.lin, x, v.sources)), conv.bias)
+    if x.layout is torch.strided and is_linear(conv.aggr_module) and is_plain(conv.lin):
+        out = conv.lin(smooth(v, conv, adjacency, x))  # in this order the compiler may choose either
+    else:
+        out = smooth(v, conv, adjacency, project(conv.lin, x, v.sources))
+    return add_bias(out, conv.bias)
 
 
 @definition
@@ -30,7 +34,7 @@ class GCNConv(pyg.GCNConv):
 
 @vertex_program
 def sgc_step(v: Vertex, conv: pyg.SGConv, adjacency: Adjacency, x: Tensor) -> Tensor:
-    return smooth(v, conv, adjacency, v.sources(x))
+    return smooth(v, conv, adjacency, x)
 
 
 @definition
@@ -58,7 +62,7 @@ class SGConv(pyg.SGConv):
 
 @vertex_program
 def appnp_step(v: Vertex, conv: pyg.APPNP, adjacency: Adjacency, h: Tensor, x: Tensor) -> Tensor:
-    return (1 - conv.alpha) * smooth(v, conv, adjacency, v.sources(h)) + conv.alpha * v.vertices(x)
+    return (1 - conv.alpha) * smooth(v, conv, adjacency, h) + conv.alpha * v.vertices(x)
 
 
 @definition

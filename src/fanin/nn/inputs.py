@@ -52,6 +52,8 @@ def read_graph(
     elif is_matrix(edges):
         if layer.flow != "source_to_target":
             raise Unsupported("a sparse matrix has only one direction of flow")
+        if isinstance(edges, Tensor) and edges.dim() > 2:
+            raise Unsupported("the sparse matrix holds a vector for each edge")
         return as_graph(edges)
     else:
         if isinstance(edges, EdgeIndex):
@@ -94,8 +96,8 @@ def read_matrix_weights(layer: MessagePassing, edges: Edges) -> Tensor | None:
 
 
 def read_edge_features(edges: Edges, edge_attr: Tensor | None) -> Tensor | None:
-    """`edge_attr`, or else the values of a sparse matrix that holds a vector for each edge."""
-    if edge_attr is None and is_matrix(edges):
+    """`edge_attr`, or else the values of a `SparseTensor` that holds a vector for each edge."""
+    if edge_attr is None and isinstance(edges, SparseTensor):
         values = edge_values(edges)
         return values if values is not None and values.dim() > 1 else None
     return edge_attr

@@ -40,13 +40,13 @@ def smooth(v: Vertex, layer: MessagePassing, adjacency: Adjacency, x: Tensor) ->
     _, weight, scale, loops = adjacency
     if scale is None:
         return aggregate(v, layer.aggr_module, weighted(v, v.neighbors(x), weight))
-    x = v.sources(scale) * x
-    total = v.sum(weighted(v, v.neighbors(x), weight))
+    own_scale = v.vertices(scale)
+    total = v.sum(weighted(v, v.neighbors(scale), weight) * v.neighbors(x))
     if isinstance(loops, Tensor):
-        total = total + v.vertices(loops) * x
+        total = total + v.vertices(loops) * own_scale * v.vertices(x)
     elif loops:
-        total = total + x
-    return v.vertices(scale) * total
+        total = total + own_scale * v.vertices(x)
+    return own_scale * total
 
 
 def read_adjacency(layer: MessagePassing, x: Tensor, edges: Edges, edge_weight: Tensor | None) -> Adjacency:

@@ -116,7 +116,7 @@ def _spell_for_pyg(layer: MessagePassing, arguments: dict[str, Any]) -> None:
                 arguments["x"] = (x, x.narrow(layer.node_dim, 0, edges.num_destinations))
         if arguments.get("size", ()) is None:
             arguments["size"] = (edges.num_sources, edges.num_destinations)
-    elif is_torch_sparse_tensor(edges) and "edge_weight" in arguments:
+    elif is_torch_sparse_tensor(edges) and edges.dim() == 2 and "edge_weight" in arguments:
         # From a sparse matrix, PyG's GCN normalisation would add a second loop to a vertex that has one.
         graph = as_graph(edges)
         adds_loops = getattr(layer, "add_self_loops", False) and layer.flow == "source_to_target"
