@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from itertools import product
 from pathlib import Path
 
+import torch
+
 from benchmarks import checking, datasets, report, results, runner
 from benchmarks.processes import ROOT
 from benchmarks.suite import BACKWARD, FANIN, FORWARD, Case, Suite
@@ -120,4 +122,5 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)  # references are small, and idle threads would spin beside a contender
     sys.exit(main())

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from benchmarks.datasets import Arrays, Dataset
 from benchmarks.suite import BACKWARD, FORWARD, Case, Task, Trial
 
 TOLERANCE = {"float64": 1e-6, "float32": 1e-3, "float16": 5e-2, "bfloat16": 2e-1}
-EXPECTED = "expected/"
+EXPECTED, WEIGHT = "expected/", "weight/"  # prefixes of a reference's names
 FEATURES, GRADIENT = 0, 1  # seeds
 _PERIOD = 1021
 
@@ -42,6 +42,23 @@ def random_rows(ids: np.ndarray, count: int, width: int, dtype: torch.dtype, see
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
     return tensor.detach().double().numpy()
+
+
+def weights_of(module: nn.Module) -> Arrays:
+    return {WEIGHT + name: to_numpy(value) for name, value in module.state_dict().items()}
+
+
+def stored_weights(task: Task) -> dict[str, Tensor]:
+    return {
+        name.removeprefix(WEIGHT): torch.tensor(array, dtype=task.case.torch_dtype)
+        for name, array in task.reference.items()
+        if name.startswith(WEIGHT)
+    }
+
+
+def with_weights(module: nn.Module, task: Task) -> nn.Module:
+    module.to(task.case.torch_dtype).load_state_dict(stored_weights(task))
+    return module
 
 
 @dataclass(frozen=True)

@@ -5,20 +5,22 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from benchmarks.datasets import Dataset
 
 
+def with_self_loops(pairs: Tensor, nodes: int) -> Tensor:
+    """Exactly one for each vertex, in its place in the order of (destination, source)."""
+    pairs = torch.cat([pairs[:, pairs[0] != pairs[1]], torch.arange(nodes).expand(2, -1)], dim=1)
+    return pairs[:, np.argsort((pairs[1] * nodes + pairs[0]).numpy(), kind="stable")]
+
+
 def edge_index(dataset: Dataset, self_loops: bool = False) -> Tensor:
     """Sorted by destination, which suits scatter and needs no permutation in a sparse matrix."""
-    pairs = dataset.edge_index()
-    if not self_loops:
-        return pairs
-    loops = torch.arange(dataset.nodes).expand(2, -1)
-    pairs = torch.cat([pairs[:, pairs[0] != pairs[1]], loops], dim=1)
-    return pairs[:, pairs[1].argsort(stable=True)]
+    return with_self_loops(dataset.edge_index(), dataset.nodes) if self_loops else dataset.edge_index()
 
 
 @lru_cache(maxsize=1)

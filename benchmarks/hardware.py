@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import platform
 import re
@@ -16,7 +17,7 @@ from benchmarks.suite import Record
 
 
 def _best_seconds(run: Callable[[], object]) -> float:
-    return min(timeit.repeat(run, number=1, repeat=5))
+    return min(timeit.repeat(run, number=1, repeat=15))
 
 
 def _bytes_per_second() -> float:
@@ -47,9 +48,6 @@ def describe() -> Record:
     }
 
 
-def measure(threads: int) -> Record:
-    """The description, with the memory bandwidth and the float32 matrix product rate on `threads`."""
-    torch.set_num_threads(threads)
+if __name__ == "__main__":  # a process of its own, with the contenders' threads
     rates = {"bytes_per_second": _bytes_per_second(), "flops_per_second": _flops_per_second()}
-    torch.set_num_threads(1)  # from here on, this process keeps out of the contenders' way
-    return describe() | rates
+    print(json.dumps(describe() | rates))

@@ -20,6 +20,26 @@ _HUGE_PAGES = ["glibc.malloc.hugetlb=1"]
 _KEEP_HEAP = ["glibc.malloc.mmap_max=0", f"glibc.malloc.trim_threshold={1 << 40}"]
 
 
+def _environment(options: Namespace) -> dict[str, str]:
+    variables = {
+        "OMP_NUM_THREADS": str(options.threads),
+        "MKL_NUM_THREADS": str(options.threads),
+        "OMP_PROC_BIND": "true",  # unbound, two threads that wake together may share a core for a second
+        "DGLBACKEND": "pytorch",
+        "PYTHONWARNINGS": "ignore",
+        "TORCHINDUCTOR_CACHE_DIR": str(options.cache.absolute() / "inductor"),
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool of compilers would outlive the pause
+    }
+    if tunables := _HUGE_PAGES * options.huge_pages + _KEEP_HEAP * options.keep_heap:
+        variables["GLIBC_TUNABLES"] = ":".join(tunables)
+    return os.environ | variables
+
+
+def measure_hardware(options: Namespace) -> Record:
+    command = [sys.executable, "-m", "benchmarks.hardware"]
+    return json.loads(subprocess.check_output(command, cwd=ROOT, env=_environment(options)))
+
+
 class Worker:
     """One contender's process, started on demand.
 
@@ -69,22 +89,12 @@ class Worker:
             "threads": options.threads,
             "memory_cap": int(options.memory * 1e9),
         }
-        variables = {
-            "OMP_NUM_THREADS": str(options.threads),
-            "MKL_NUM_THREADS": str(options.threads),
-            "DGLBACKEND": "pytorch",
-            "PYTHONWARNINGS": "ignore",
-            "TORCHINDUCTOR_CACHE_DIR": str(options.cache.absolute() / "inductor"),
-            "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool of compilers would outlive the pause
-        }
-        if tunables := _HUGE_PAGES * options.huge_pages + _KEEP_HEAP * options.keep_heap:
-            variables["GLIBC_TUNABLES"] = ":".join(tunables)
         self.process = subprocess.Popen(
             [str(self.python), "-m", "benchmarks.worker", json.dumps(settings)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=ROOT,
-            env=os.environ | variables,
+            env=_environment(options),
             text=True,
         )
         self.versions = self._read(_START_SECONDS)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from statistics import geometric_mean
 
 from benchmarks.results import fastest_peer, finished, speedup, working_bytes
-from benchmarks.skipping import OUTPACED
 from benchmarks.suite import FANIN, Record, Suite
 
 _LEGEND = {
     "memory": "does not fit under the memory cap",
     "timeout": "did not finish in time",
-    "outpaced": f"not run: at least {OUTPACED}× slower, in every smaller case, than a peer that ran this one",
+    "outpaced": "not run, having lost to the fastest peer in a smaller, similar case",
     "missing": "not installed under --peers",
     "wrong": "disagreed with the reference, so was not timed",
     "failed": "raised an error or crashed",

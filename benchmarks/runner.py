@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks import datasets, hardware, report, results, skipping
 from benchmarks.datasets import Dataset
-from benchmarks.processes import Worker
+from benchmarks.processes import Worker, measure_hardware
 from benchmarks.suite import FANIN, Case, Record, Suite
 
 _IDLE_BYTES = 3e9  # a paused worker that holds more is ended, to leave the memory to the others
@@ -49,7 +49,7 @@ class Run:
             "suite": options.suite,
             "date": date.today().isoformat(),
             "settings": settings,
-            "hardware": stored.get("hardware") or hardware.measure(options.threads),
+            "hardware": stored.get("hardware") or measure_hardware(options),
             "versions": stored["versions"],
             "rows": [] if options.against else stored["rows"],
         }
@@ -124,7 +124,7 @@ class Run:
         result = worker.ask(request)
         if worker.versions:
             self.results["versions"][name] = worker.versions
-        if result.pop("idle_bytes", 0) > _IDLE_BYTES or self.suite.fresh_processes:
+        if result.pop("idle_bytes", 0) > _IDLE_BYTES or name in self.suite.fresh_processes:
             worker.close()
         return result
 

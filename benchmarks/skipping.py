@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from benchmarks.results import fastest_peer
+import math
+
+from benchmarks.results import fastest_peer, finished
 from benchmarks.suite import Case, Contender, Record
 
 _TELLING_BYTES = 1e9  # below this, fixed costs such as a compiler's would be scaled up with the graph
-_CHEAP_SECONDS = 0.3
-OUTPACED = 1.5
+_OUTPACED = [(1.5, 0.1), (1.0, 3.0)]  # how many times slower a peer was, and the seconds a call would take
 
 
 def _alike(row: Record, earlier: list[Record], peer: str) -> list[Record]:
     same = ("group", "dtype", "mode")
     return [old for old in earlier if peer in old["results"] and all(old[key] == row[key] for key in same)]
+
+
+def _degree(row: Record) -> float:
+    return row["edges"] / row["nodes"]
+
+
+def _seconds(row: Record, contender: str) -> float:
+    return row["results"][contender]["seconds"]
 
 
 def _growth(row: Record, old: Record) -> float:
@@ -38,21 +47,19 @@ def cannot_fit(
 
 
 def outpaced(row: Record, earlier: list[Record], peer: str) -> Record | None:
-    """The result of a peer that would be slow here and has always been well behind one that finished here."""
+    """The result of a peer that would be slow here, and was behind this case's leader on a like graph.
+
+    Like means nearest in mean degree, which decides whether vertices or edges are the cost.
+    """
     leader = fastest_peer(row)
-    if leader is None:
+    raced = [old for old in _alike(row, earlier, peer) if {peer, leader} <= finished(old).keys()]
+    if leader is None or len({old["graph"] for old in raced}) < 2:
         return None
-    raced = [
-        (old, old["results"][peer]["seconds"], old["results"][leader]["seconds"])
-        for old in _alike(row, earlier, peer)
-        if all("seconds" in old["results"].get(name, {}) for name in (peer, leader))
-    ]
-    if len({old["graph"] for old, _, _ in raced}) < 2:
+    like = min(raced, key=lambda old: abs(math.log(_degree(old) / _degree(row))))["graph"]
+    gap = min(_seconds(old, peer) / _seconds(old, leader) for old in raced if old["graph"] == like)
+    if not any(gap >= least and gap * _seconds(row, leader) > seconds for least, seconds in _OUTPACED):
         return None
-    gap = min(own / leading for _, own, leading in raced)
-    if gap < OUTPACED or gap * row["results"][leader]["seconds"] < _CHEAP_SECONDS:
-        return None
-    return {"status": "outpaced", "reason": f"at least {gap:.1f}× slower than {leader} in {len(raced)} cases"}
+    return {"status": "outpaced", "reason": f"{gap:.1f}× slower than {leader} on {like}"}
 
 
 def likely_order(row: Record, earlier: list[Record], peers: list[str]) -> list[str]:

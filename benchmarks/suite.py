@@ -77,5 +77,5 @@ class Suite:
     work: Callable[[Case, Dataset, Arrays], tuple[float, float]] | None = None  # least bytes and FLOPs
     seconds: float = 0.5  # spent on repeating one contender's case
     skips_outpaced: bool = False  # where running every peer on every case would take hours
-    fresh_processes: bool = False  # one a case, where first calls or memory are the subject
+    fresh_processes: Sequence[str] = ()  # contenders that get one a case, for a true first call or peak
     columns: Mapping[str, Callable[[Record], str]] = field(default_factory=dict)  # more, for a finished row

@@ -105,6 +105,7 @@ def serve(suite: str, name: str, threads: int, memory_cap: int) -> None:
     torch.ones(1, requires_grad=True).exp().backward(torch.ones(1))  # torch's first backward imports SymPy
     versions = {module.__name__: getattr(module, "__version__", None) for module in modules}
     imported = _resident_bytes()
+    gc.freeze()  # or every collection walks all that was imported
     print(json.dumps(versions), file=answers)
     for line in sys.stdin:
         answer = _answer(contender, json.loads(line))
