@@ -1,0 +1,1 @@
+"""Making and running machine code on the CPU. Knows neither graphs nor programs."""

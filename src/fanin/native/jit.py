@@ -1,0 +1,81 @@
+"""Turns LLVM assembly into a function that Python can call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from fanin.native.code import Function
+
+
+@functools.cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    """A processor to generate code for."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @functools.cached_property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx2") else 16
+
+    @functools.cached_property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and not self.has("avx512f") else 32
+
+
+@functools.cache
+def host() -> Target:
+    llvm = _llvm()
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+def _optimised(function: Function, target: Target, vectorise: bool) -> tuple[Any, Any]:
+    llvm = _llvm()
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, jit=True
+    )
+    module = llvm.parse_assembly(function.text())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2 if vectorise else 1)
+    tuning.loop_vectorization = vectorise
+    tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module, machine
+
+
+def assembly(function: Function, target: Target) -> str:
+    """The machine's own assembly, for any target."""
+    module, machine = _optimised(function, target, vectorise=False)
+    return str(machine.emit_assembly(module))
+
+
+class Kernel:
+    """Machine code, which lives as long as this object."""
+
+    def __init__(self, function: Function, target: Target | None = None, vectorise: bool = False) -> None:
+        self._engine = _llvm().create_mcjit_compiler(*_optimised(function, target or host(), vectorise))
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address("run")
+        self.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)

@@ -1,0 +1,98 @@
+"""Large outputs, on huge pages and reused: faulting in fresh memory costs more than most kernels.
+
+Idle and live buffers together never exceed the most that was live at once, and the operating system may
+take the pages of large idle ones back whenever it needs them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import mmap
+import os
+import threading
+import weakref
+from collections import deque
+
+import numpy as np
+import torch
+
+SMALLEST_POOLED = 1 << 20
+_HUGE_PAGE = 1 << 21
+_SMALLEST_RECLAIMABLE = 1 << 26  # marking pages as reclaimable costs time, so small buffers go without
+_CAN_POOL = hasattr(mmap, "MAP_PRIVATE")
+
+
+def _advise(region: mmap.mmap, advice: str) -> None:
+    if hasattr(mmap, advice):
+        with contextlib.suppress(OSError):  # a kernel built without the feature
+            region.madvise(getattr(mmap, advice))
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.idle: list[mmap.mmap] = []
+        # A tensor can die on any thread at any time, even while this one holds the lock.
+        self.returned: deque[mmap.mmap] = deque()
+        self.held = 0
+        self.most_live = 0
+
+    def take(self, size: int) -> mmap.mmap:
+        with self.lock:
+            self._collect()
+            fitting = [region for region in reversed(self.idle) if size <= len(region) <= size * 1.25]
+            if fitting:
+                region = min(fitting, key=len)
+                self.idle.remove(region)
+                return region
+            self.most_live = max(self.most_live, self.held - sum(map(len, self.idle)) + size)
+            self._shrink(self.most_live - size)
+            try:
+                region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+            except OSError as error:
+                raise torch.OutOfMemoryError(f"Fanin could not allocate {size:,} bytes") from error
+            self.held += size
+        _advise(region, "MADV_HUGEPAGE")
+        return region
+
+    def give_back(self, region: mmap.mmap) -> None:
+        if len(region) >= _SMALLEST_RECLAIMABLE:
+            _advise(region, "MADV_FREE")
+        self.returned.append(region)
+
+    def clear(self) -> None:
+        with self.lock:
+            self._collect()
+            self._shrink(0)
+            self.most_live = self.held
+
+    def _collect(self) -> None:
+        while self.returned:
+            self.idle.append(self.returned.popleft())
+
+    def _shrink(self, limit: int) -> None:
+        while self.idle and self.held > limit:
+            self.held -= len(self.idle.pop(0))
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_pool, "lock", threading.Lock()))
+
+
+def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """Like `torch.empty`, on the CPU."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < SMALLEST_POOLED or not _CAN_POOL:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    region = _pool.take(-(-size // _HUGE_PAGE) * _HUGE_PAGE)
+    owner = np.frombuffer(region, np.uint8, size)
+    weakref.finalize(owner, _pool.give_back, region).atexit = False
+    storage = torch.from_numpy(owner).untyped_storage()
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape)
+
+
+def empty_cache() -> None:
+    """Gives the buffers that Fanin keeps for reuse back to the operating system."""
+    _pool.clear()
