@@ -1,0 +1,84 @@
+"""Converts an `edge_index` or sparse matrix once, and reuses the graph while the contents are the same.
+
+A tensor's version counter misses edits through NumPy or `.data`, so the contents are compared every time.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from fanin.graph.graph import Graph
+from fanin.graph.inputs import Sizes, is_sparse, plain_edge_index, size_pair, sparse_parts
+from fanin.graph.sorting import same_values
+
+# Some code builds an equal tensor for every call, so the latest few graphs outlive theirs.
+_RECENT_GRAPHS, _RECENT_EDGES = 4, 1 << 22
+_GRAPHS_PER_TENSOR = 4
+
+
+class _Converted(NamedTuple):
+    kind: Hashable
+    arrays: tuple[Tensor, ...]
+    graph: Graph
+
+
+_by_identity: dict[int, tuple[_Converted, ...]] = {}
+_recent: tuple[_Converted, ...] = ()
+
+
+def as_graph(edges: Any, num_nodes: Sizes = None) -> Graph:
+    """The graph of a `Graph`, an `edge_index` or a sparse `adj_t`, which must have `num_nodes` if given."""
+    if isinstance(edges, Graph):
+        graph = edges
+    elif is_sparse(edges):
+        graph = _find_or_convert(edges, *sparse_parts(edges))
+    else:
+        plain_sizes = type(num_nodes) is tuple and all(type(size) is int for size in num_nodes)
+        sizes = num_nodes if plain_sizes or num_nodes is None else size_pair(num_nodes)
+        return _find_or_convert(edges, sizes, (plain_edge_index(edges),))
+    if num_nodes is not None and num_nodes != graph.sizes:
+        for name, size, own in zip(("source", "destination"), size_pair(num_nodes), graph.sizes, strict=True):
+            if size not in (None, own):
+                raise ValueError(f"the graph has {own} {name} vertices, but {size} rows were given for them")
+    return graph
+
+
+def _find_or_convert(edges: Any, kind: Any, arrays: tuple[Tensor, ...]) -> Graph:
+    global _recent
+    known = _by_identity.get(id(edges), ())
+    if (found := _matching(known, kind, arrays)) is not None:
+        return found.graph
+    if (found := _matching(_recent, kind, arrays)) is None:
+        if is_sparse(edges):
+            copies = tuple(array.contiguous().clone() for array in arrays)
+            found = _Converted(kind, copies, Graph.from_sparse(edges))
+        else:
+            graph = Graph(arrays[0], kind)
+            found = _Converted(kind, (graph._ends,), graph)
+        if found.graph.num_edges <= _RECENT_EDGES:
+            _recent = (found, *_recent[: _RECENT_GRAPHS - 1])
+    if not known:
+        _forget_with(edges)
+    others = [other for other in known if other.kind != kind]
+    _by_identity[id(edges)] = (found, *others[: _GRAPHS_PER_TENSOR - 1])
+    return found.graph
+
+
+def _matching(candidates: tuple[_Converted, ...], kind: Any, arrays: tuple[Tensor, ...]) -> _Converted | None:
+    for candidate in candidates:
+        if candidate.kind == kind and all(map(same_values, arrays, candidate.arrays)):
+            return candidate
+    return None
+
+
+def _forget_with(edges: Any) -> None:
+    weakref.finalize(edges, _by_identity.pop, id(edges), None).atexit = False
+
+
+def forget_recent() -> None:
+    global _recent
+    _recent = ()

@@ -1,0 +1,89 @@
+"""Linear passes over index arrays. Their indices have been checked; on the CPU they are generated code."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+from torch import Tensor
+
+from fanin.native import memory, threads
+from fanin.native.code import Function
+from fanin.native.jit import Kernel
+
+INTEGER = {torch.int32: "i32", torch.int64: "i64"}
+_COMPARED_AT_ONCE = 1 << 14
+
+
+@functools.cache
+def _count_kernel(index: str) -> Kernel:
+    code = Function()
+    keys, counts = code.word(1, "ptr"), code.word(2, "ptr")
+    with code.loop(0, code.word(0)) as (edge, body):
+        key = body.read(index, keys, edge)
+        body.write(index, counts, key, body.integer("add", body.read(index, counts, key), 1))
+    return Kernel(code)
+
+
+def count(keys: Tensor, size: int) -> Tensor:
+    """How often each of `range(size)` occurs."""
+    counts = keys.new_zeros(size)
+    if not keys.is_cpu:
+        return counts.index_add_(0, keys, torch.ones_like(keys))
+    threads.run(_count_kernel(INTEGER[keys.dtype]), (len(keys), keys.data_ptr(), counts.data_ptr()))
+    return counts
+
+
+@functools.cache
+def _place_kernel(index: str, has_values: bool) -> Kernel:
+    code = Function()
+    keys, cursors, values, placed = (code.word(position, "ptr") for position in range(1, 5))
+    with code.loop(0, code.word(0)) as (edge, body):
+        key = body.read(index, keys, edge)
+        place = body.read(index, cursors, key)
+        body.write(index, cursors, key, body.integer("add", place, 1))
+        body.write(index, placed, place, body.read(index, values, edge) if has_values else edge)
+    return Kernel(code)
+
+
+def sort_by_key(keys: Tensor, pointers: Tensor, values: Tensor | None) -> Tensor:
+    """`values` (by default their positions) in stable order of `keys`, whose runs start at `pointers`."""
+    if not keys.is_cpu:
+        order = keys.argsort(stable=True)
+        return order.to(keys.dtype) if values is None else values[order]
+    cursors, placed = pointers.clone(), memory.empty((len(keys),), keys.dtype)
+    source = 0 if values is None else values.data_ptr()
+    words = (len(keys), keys.data_ptr(), cursors.data_ptr(), source, placed.data_ptr())
+    threads.run(_place_kernel(INTEGER[keys.dtype], values is not None), words)
+    return placed
+
+
+@functools.cache
+def _compare_kernel(left: str, right: str) -> Kernel:
+    code = Function()
+    counter, verdict, blocks, size = code.word_address(0), code.word_address(1), code.word(2), code.word(3)
+    first, second, difference = code.word(4, "ptr"), code.word(5, "ptr"), code.variable("i64")
+    with code.shared_loop(counter, blocks) as (number, block):
+        start = block.integer("mul", number, _COMPARED_AT_ONCE)
+        stop = block.integer("smin", block.integer("add", start, _COMPARED_AT_ONCE), size)
+        block.write("i64", difference, 0, 0)
+        with block.loop(start, stop) as (at, body):
+            bits = body.integer("xor", body.read(left, first, at), body.read(right, second, at))
+            body.write("i64", difference, 0, body.integer("or", body.read("i64", difference), bits))
+        with block.when(block.integer("icmp ne", block.read("i64", difference), 0)) as differs:
+            differs.do(f"store atomic i64 0, ptr {verdict} monotonic, align 8")
+            differs.do(f"store atomic i64 {blocks}, ptr {counter} monotonic, align 8")
+    return Kernel(code, vectorise=True)
+
+
+def same_values(given: Tensor, kept: Tensor) -> bool:
+    """Whether two integer arrays are equal, whatever their widths. `kept` is contiguous."""
+    if given.shape != kept.shape or given.device != kept.device:
+        return False
+    if not given.is_cpu or given.dtype not in INTEGER or not given.is_contiguous():
+        return bool((given == kept).all())
+    size = given.numel()
+    blocks = -(-size // _COMPARED_AT_ONCE)
+    kernel = _compare_kernel(INTEGER[given.dtype], INTEGER[kept.dtype])
+    words = (0, 1, blocks, size, given.data_ptr(), kept.data_ptr())
+    return bool(threads.run(kernel, words, torch.get_num_threads() if blocks > 8 else 1)[1])
