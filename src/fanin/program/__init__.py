@@ -1,0 +1,1 @@
+"""Vertex programs: their trace, IR, rewrites, gradients and schedule. Knows no device."""

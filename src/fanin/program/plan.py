@@ -1,0 +1,129 @@
+"""What a kernel back end runs: sweeps over the graph's rows, and dense steps between them.
+
+Values pass between steps in numbered buffers, which appear in each step's expressions as `input` nodes.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import torch
+
+from fanin.program.ir import EDGE, SOURCE, Node
+from fanin.program.walk import in_order
+
+# A value, and the buffer that it goes to.
+Write = tuple[Node, Node]
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One loop over a row's edges. It may use the reductions of earlier phases."""
+
+    reductions: tuple[Node, ...]
+    writes: tuple[Write, ...]
+    # Narrow edge values that later phases read back, since making them again would cost a dot product.
+    kept: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One kernel: for each vertex on `side`, its phases, then its writes and its share of each total."""
+
+    side: int
+    phases: tuple[Phase, ...]
+    writes: tuple[Write, ...]
+    totals: tuple[Write, ...]
+    dtype: torch.dtype
+
+    @functools.cached_property
+    def all_writes(self) -> list[Write]:
+        return [*self.writes, *(write for phase in self.phases for write in phase.writes), *self.totals]
+
+    @functools.cached_property
+    def targets(self) -> list[Node]:
+        return [buffer for _, buffer in self.all_writes]
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        return in_order(value for value, _ in self.all_writes)
+
+    @functools.cached_property
+    def reads(self) -> list[Node]:
+        return [node for node in self.nodes if node.op in ("input", "degree")]
+
+    @functools.cached_property
+    def far_reads(self) -> list[Node]:
+        """The buffers read at the other end of each edge: nearly all of a sweep's memory traffic."""
+        far = [node for node in self.nodes if node.op == "gather" and node.attr != self.side]
+        return [node for node in in_order(far) if node.op in ("input", "degree") and node.domain < EDGE]
+
+    @functools.cached_property
+    def scalars(self) -> list[Node]:
+        return [node for node in self.nodes if node.op == "scalar"]
+
+    @functools.cached_property
+    def edge_buffers(self) -> list[Node]:
+        return [node for node in (*self.reads, *self.targets) if node.domain == EDGE]
+
+    @functools.cached_property
+    def needs_edge_ids(self) -> bool:
+        is_random = any(node.op == "random" for node in self.nodes)
+        return is_random or not all(node.attr.is_sorted for node in self.edge_buffers)
+
+    @functools.cached_property
+    def needs_positions(self) -> bool:
+        return self.side == SOURCE and any(node.attr.is_sorted for node in self.edge_buffers)
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A matrix product, or work on shared values alone."""
+
+    value: Node
+    target: Node
+
+    @property
+    def targets(self) -> list[Node]:
+        return [self.target]
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        return in_order([self.value])
+
+    @functools.cached_property
+    def reads(self) -> list[Node]:
+        return [node for node in self.nodes if node.op in ("input", "degree")]
+
+
+Step = Sweep | Dense
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The program's inputs are the first buffers, and its outputs the next."""
+
+    steps: tuple[Step, ...]
+    inputs: int
+    outputs: tuple[Node, ...]
+
+    @functools.cached_property
+    def buffers(self) -> int:
+        return max(
+            (node.attr.number + 1 for step in self.steps for node in step.targets), default=self.inputs
+        )
+
+    @functools.cached_property
+    def frees(self) -> list[list[int]]:
+        """For each step, the temporary buffers that it is the last to read."""
+        last = {
+            node.attr.number: i
+            for i, step in enumerate(self.steps)
+            for node in step.reads
+            if node.op == "input"
+        }
+        first_temporary = self.inputs + len(self.outputs)
+        return [
+            [n for n, at in last.items() if at == i and n >= first_temporary] for i in range(len(self.steps))
+        ]
