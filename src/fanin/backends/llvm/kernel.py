@@ -1,0 +1,289 @@
+"""The loops of a sweep: chunks of rows, tiles of a row, and each phase's edges.
+
+A chunk goes to whichever thread is free, but its bounds depend on the graph alone and each row is summed in
+order, so results are the same on any number of threads.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from fanin.backends.llvm.lanes import ELEMENTS, Lanes
+from fanin.backends.llvm.layout import choose_tiling
+from fanin.backends.llvm.storage import Row
+from fanin.backends.llvm.values import Place, Values, combine
+from fanin.native.code import Block, Function, Operand
+from fanin.native.jit import Target
+from fanin.program.elementwise import COMBINE
+from fanin.program.ir import SOURCE, Node
+from fanin.program.plan import Phase, Sweep
+
+# When work is shared out, starting a row costs as much as this many edges.
+ROW_COST = 4
+
+
+class Word(enum.IntEnum):
+    """A kernel's first arguments. The scalars follow, then each buffer's address and row stride in bytes."""
+
+    NEXT_JOB = 0
+    NEXT_THREAD = enum.auto()
+    JOBS = enum.auto()
+    STAGE = enum.auto()
+    HUB_TABLE = enum.auto()
+    FIRST_TOTAL = enum.auto()
+    WORK_PER_JOB = enum.auto()
+    ROWS = enum.auto()
+    EDGES = enum.auto()
+    POINTERS = enum.auto()
+    NEIGHBORS = enum.auto()
+    EDGE_IDS = enum.auto()
+    POSITIONS = enum.auto()
+    HUB_DEGREE = enum.auto()
+    SCRATCH = enum.auto()
+    SCRATCH_PER_THREAD = enum.auto()
+
+
+class Variant(NamedTuple):
+    """What a kernel is specialised to besides its sweep."""
+
+    index: torch.dtype
+    # Runs pieces of hubs, in one stage per phase and a last one that writes the rows. Each stage first
+    # merges the pieces' results from the stages before.
+    for_hubs: bool = False
+
+
+def reductions_of(sweep: Sweep) -> list[Node]:
+    return [node for phase in sweep.phases for node in phase.reductions]
+
+
+def scratch_width(sweep: Sweep) -> int:
+    return sum(node.size for phase in sweep.phases for node in phase.kept)
+
+
+def generate(sweep: Sweep, variant: Variant, target: Target) -> Function:
+    return _Generator(sweep, variant, target).code
+
+
+class _Span(NamedTuple):
+    """One turn of the row loop."""
+
+    job: str
+    row: str
+    start: Operand = 0
+    stop: Operand = 0
+    first_piece: Operand = 0
+    pieces: Operand = 0
+
+
+class _Generator:
+    def __init__(self, sweep: Sweep, variant: Variant, target: Target) -> None:
+        self.sweep, self.variant = sweep, variant
+        self.index, self.element = ELEMENTS[variant.index], ELEMENTS[sweep.dtype]
+        self.lanes = target.vector_bytes // sweep.dtype.itemsize
+        self.tiling = choose_tiling(sweep, self.lanes, target.registers)
+        self.code = code = Function()
+        self.word = functools.cache(code.word)
+        # A hub's partial results are buffers too, named by their reductions.
+        self.buffers = [*sweep.reads, *sweep.targets, *reductions_of(sweep)]
+        self.shared = Place(code, lambda node: self._row(code, node, 0))
+        if scratch_width(sweep):
+            thread = code.take_ticket(code.word_address(Word.NEXT_THREAD))
+            offset = code.integer("mul", thread, self.word(Word.SCRATCH_PER_THREAD))
+            self.scratch = code.address("i8", self.word(Word.SCRATCH, "ptr"), offset)
+        with code.shared_loop(code.word_address(Word.NEXT_JOB), self.word(Word.JOBS)) as (job, block):
+            if variant.for_hubs:
+                line = block.address("[5 x i64]", self.word(Word.HUB_TABLE, "ptr"), job)
+                self._tiles(block, _Span(job, *(block.read("i64", line, i) for i in range(5))))
+            else:
+                self._chunk(block, job)
+
+    def _row(self, block: Block, buffer: Node, index: Operand) -> Row:
+        word = len(Word) + len(self.sweep.scalars) + 2 * self.buffers.index(buffer)
+        start = block.address("i8", self.word(word, "ptr"), block.integer("mul", index, self.word(word + 1)))
+        if buffer.op == "input":
+            return Row(start, buffer.attr.dtype)
+        return Row(start, self.variant.index if buffer.op == "degree" else self.sweep.dtype)
+
+    def _scalar(self, node: Node) -> str:
+        return self.word(len(Word) + self.sweep.scalars.index(node), "double")
+
+    def _graph_array(self, block: Block, word: Word, at: Operand) -> str:
+        return block.read(self.index, self.word(word, "ptr"), at)
+
+    def _first_row(self, block: Block, job: Operand) -> str:
+        """The first row with at least this job's share of the work before it."""
+        work, rows = block.integer("mul", job, self.word(Word.WORK_PER_JOB)), self.word(Word.ROWS)
+        if not self.sweep.phases:
+            return block.integer("smin", work, rows)
+        low, high = self.code.variable("i64"), self.code.variable("i64")
+        block.write("i64", low, 0, 0)
+        block.write("i64", high, 0, rows)
+        halvings = block.integer("sub", 64, block.call("i64", "llvm.ctlz.i64", ("i64", rows), ("i1", 0)))
+        with block.loop(0, halvings) as (_, body):
+            left, right = body.read("i64", low), body.read("i64", high)
+            middle = body.integer("lshr", body.integer("add", left, right), 1)
+            before = body.integer(
+                "add", self._graph_array(body, Word.POINTERS, middle), body.integer("mul", middle, ROW_COST)
+            )
+            is_short = body.integer("icmp slt", before, work)
+            body.write(
+                "i64",
+                low,
+                0,
+                body.choose(is_short, body.integer("smin", body.integer("add", middle, 1), right), left),
+            )
+            body.write("i64", high, 0, body.choose(is_short, right, middle))
+        return block.read("i64", low)
+
+    def _chunk(self, block: Block, job: str) -> None:
+        first, last = self._first_row(block, job), self._first_row(block, block.integer("add", job, 1))
+        with block.loop(first, last) as (row, body):
+            if not self.sweep.phases:
+                self._tiles(body, _Span(job, row))
+                return
+            start = self._graph_array(body, Word.POINTERS, row)
+            stop = self._graph_array(body, Word.POINTERS, body.integer("add", row, 1))
+            is_plain = body.integer("icmp sle", body.integer("sub", stop, start), self.word(Word.HUB_DEGREE))
+            with body.when(is_plain) as plain:
+                self._tiles(plain, _Span(job, row, start, stop))
+
+    def _tiles(self, block: Block, span: _Span) -> None:
+        groups, step = self.tiling.groups, self.tiling.step
+        whole = groups - groups % step
+        if whole == step:
+            self._tile(block, span, 0, step)
+        else:
+            with block.loop(0, whole, step) as (first, body):
+                self._tile(body, span, first, step)
+        if whole < groups:
+            self._tile(block, span, whole, groups - whole)
+
+    def _tile(self, block: Block, span: _Span, first: Operand, groups: int) -> None:
+        tile = Place(block, self.shared.locate)
+        near = Place(block, lambda node: self._row(block, node, span.row))
+        places = (self.shared, tile, near)
+        values = Values(
+            self.sweep.side, self.element, self.lanes, self.tiling, (first, groups), self._scalar, places
+        )
+        for number, phase in enumerate(self.sweep.phases):
+            self._phase(block, span, values, number, phase)
+        if self.variant.for_hubs:
+            with block.when(self._is_stage(block, "eq", len(self.sweep.phases))) as last:
+                self._finish(last, span, values)
+        else:
+            self._finish(block, span, values)
+
+    def _finish(self, block: Block, span: _Span, values: Values) -> None:
+        for value, buffer in self.sweep.writes:
+            values.store(value, values.near, self._row(block, buffer, span.row), block)
+        for value, buffer in self.sweep.totals:
+            line = block.integer("add", span.job, self.word(Word.FIRST_TOTAL))
+            row = values.tile_of(value, self._row(block, buffer, line), block)
+            for positions, offset, count in values.pieces(value):
+                so_far = row.load(block, offset, count, len(positions), self.element)
+                row.store(block, offset, count, so_far + values.get(value, values.near, positions))
+
+    def _is_stage(self, block: Block, comparison: str, number: int) -> str:
+        return block.integer(f"icmp {comparison}", self.word(Word.STAGE), number)
+
+    def _phase(self, block: Block, span: _Span, values: Values, number: int, phase: Phase) -> None:
+        sums = [
+            _Accumulator(block, node, positions, self.element)
+            for node in phase.reductions
+            for positions in values.natural(node)
+        ]
+        stop = span.stop
+        if self.variant.for_hubs:
+            self._merge_pieces(block, span, values, number, sums)
+            stop = block.choose(self._is_stage(block, "eq", number), span.stop, span.start)
+        with block.loop(span.start, stop) as (edge, body):
+            self._edge(body, span, values, number, edge, sums)
+        for total in sums:
+            result = total.read(block)
+            if total.kind != "sum" and not self.variant.for_hubs:
+                is_empty = block.integer("icmp eq", span.start, span.stop)
+                result.name = block.let(f"select i1 {is_empty}, {result.alike(0.0)}, {result}")
+            values.near.known[total.node, total.positions] = result
+        if self.variant.for_hubs:
+            with block.when(self._is_stage(block, "eq", number)) as own:
+                for node in phase.reductions:
+                    values.store(node, values.near, self._row(own, node, span.job), own)
+
+    def _merge_pieces(
+        self, block: Block, span: _Span, values: Values, number: int, sums: list[_Accumulator]
+    ) -> None:
+        count = block.choose(self._is_stage(block, "sgt", number), span.pieces, 0)
+        with block.loop(span.first_piece, block.integer("add", span.first_piece, count)) as (piece, body):
+            partial = Place(body, self.shared.locate)
+            for total in sums:
+                if total.node not in partial.rows:
+                    partial.rows[total.node] = values.tile_of(
+                        total.node, self._row(body, total.node, piece), body
+                    )
+                total.write(
+                    combine(total.kind, total.read(body), values.get(total.node, partial, total.positions))
+                )
+
+    def _edge(
+        self, body: Block, span: _Span, values: Values, number: int, edge: str, sums: list[_Accumulator]
+    ) -> None:
+        def lazily(word: Word) -> Callable[[], str]:
+            return functools.cache(lambda: self._graph_array(body, word, edge))
+
+        neighbor, edge_id, position = lazily(Word.NEIGHBORS), lazily(Word.EDGE_IDS), lazily(Word.POSITIONS)
+
+        def on_edge(buffer: Node) -> Row:
+            if not buffer.attr.is_sorted:
+                return self._row(body, buffer, edge_id())
+            return self._row(body, buffer, position() if self.sweep.side == SOURCE else edge)
+
+        values.far = Place(body, lambda node: self._row(body, node, neighbor()))
+        values.edge, values.edge_id = Place(body, on_edge), edge_id
+        # A hub's phases run in separate stages, so it makes these values again.
+        offset = 0
+        for made_in, phase in enumerate(() if self.variant.for_hubs else self.sweep.phases[: number + 1]):
+            for node in phase.kept:
+                line = body.integer("mul", body.integer("sub", edge, span.start), scratch_width(self.sweep))
+                row = Row(
+                    body.address(self.element, self.scratch, body.integer("add", line, offset)),
+                    self.sweep.dtype,
+                )
+                offset += node.size
+                if made_in < number:
+                    values.edge.rows[node] = values.tile_of(node, row, body)
+                else:
+                    values.store(node, values.edge, row, body)
+        for total in sums:
+            total.write(
+                values.accumulate(
+                    total.kind, total.read(body), total.node.args[0], values.edge, total.positions
+                )
+            )
+        for value, buffer in self.sweep.phases[number].writes:
+            values.store(value, values.edge, on_edge(buffer), body)
+
+
+class _Accumulator:
+    """One vector of a reduction in progress."""
+
+    def __init__(self, block: Block, node: Node, positions: tuple[int, ...], element: str) -> None:
+        self.node, self.positions, self.kind = node, positions, node.attr[0]
+        self._start = Lanes.filled(block, element, len(positions), COMBINE[self.kind][1])
+        self._slot = block.function.variable(self._start.type)
+        self.write(self._start)
+
+    def read(self, block: Block) -> Lanes:
+        return Lanes(
+            block,
+            self._start.element,
+            self._start.width,
+            block.let(f"load {self._start.type}, ptr {self._slot}"),
+        )
+
+    def write(self, value: Lanes) -> None:
+        value.block.do(f"store {value}, ptr {self._slot}")

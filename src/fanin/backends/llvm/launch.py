@@ -1,0 +1,158 @@
+"""Hands tensors to a sweep's kernel and shares its rows among the threads."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fanin.backends.llvm.kernel import ROW_COST, Variant, Word, generate, reductions_of, scratch_width
+from fanin.backends.plans import KernelBackend, Launch
+from fanin.graph import Graph
+from fanin.graph.rows import Hubs
+from fanin.native import jit, memory, threads
+from fanin.program.ir import SHARED, Node
+from fanin.program.plan import Sweep
+from fanin.program.program import Program
+
+# A job is worth handing to another thread from about this many vector operations.
+_SMALLEST_JOB = 1 << 13
+_MOST_JOBS = 512
+_CACHE_LINE = 64
+
+
+class LlvmBackend(KernelBackend):
+    name = "llvm"
+
+    def __init__(self, target: jit.Target | None = None) -> None:
+        self.target = target or jit.host()
+
+    def runs_on(self, device: torch.device) -> bool:
+        return device.type == "cpu"
+
+    def refusal(self, program: Program) -> str | None:
+        dtypes = {
+            *program.dtypes,
+            *(node.attr.dtype if node.op == "input" else node.attr for node in program.nodes),
+        }
+        if torch.float16 in dtypes and self.target.is_x86 and not self.target.has("f16c"):
+            return "this processor cannot convert float16"
+        return super().refusal(program)
+
+    def compile(self, sweep: Sweep) -> Launch:
+        return _launch(sweep, self.target)
+
+    def empty(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+        return memory.empty(shape, dtype)
+
+
+def _with_plain_rows(tensor: Tensor, node: Node) -> tuple[Tensor, int]:
+    """The tensor or a copy whose rows are contiguous, and the bytes from one row to the next."""
+    if tensor.is_neg() or not tensor.data_ptr():  # torch's lazy negation, and its zeros that have no memory
+        tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
+    size = node.attr.dtype.itemsize
+    if tensor.is_contiguous():
+        return tensor, node.size * size
+    if node.domain != SHARED:
+        if tensor[0].is_contiguous():
+            return tensor, tensor.stride(0) * size
+        if tensor.stride(0) == 0:
+            return tensor[0].contiguous(), 0
+    return memory.empty(tuple(tensor.shape), tensor.dtype).copy_(tensor), node.size * size
+
+
+class _SweepLaunch:
+    def __init__(self, sweep: Sweep, target: jit.Target) -> None:
+        self.sweep, self.target = sweep, target
+        self.kernels: dict[Variant, jit.Kernel] = {}
+        self.scratch_width = scratch_width(sweep)
+        self.totals = [buffer for _, buffer in sweep.totals]
+        self.stored = [buffer for buffer in sweep.targets if buffer.domain != SHARED]
+        self.cost = (
+            2
+            + sum(-(-node.size // 16) for node in (*sweep.reads, *self.stored) if node.domain != SHARED) // 2
+        )
+
+    def _kernel(self, variant: Variant) -> jit.Kernel:
+        if variant not in self.kernels:
+            self.kernels[variant] = jit.Kernel(generate(self.sweep, variant, self.target), self.target)
+        return self.kernels[variant]
+
+    def __call__(self, graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
+        sweep, sizes = self.sweep, (*graph.sizes, graph.num_edges)
+        words = [0] * len(Word)
+        words[Word.ROWS] = work = sizes[sweep.side]
+        alive: list[Any] = []
+        hubs, longest = None, 0
+        if sweep.phases:
+            rows = graph._rows(sweep.side)
+            hubs, longest = rows.hubs, min(rows.longest, rows.hub_degree)
+            work = work * ROW_COST + rows.num_edges
+            words[Word.EDGES], words[Word.HUB_DEGREE] = rows.num_edges, rows.hub_degree
+            words[Word.POINTERS], words[Word.NEIGHBORS] = rows.pointers.data_ptr(), rows.neighbors.data_ptr()
+            if sweep.needs_edge_ids:
+                words[Word.EDGE_IDS] = rows.edge_ids.data_ptr()
+            if sweep.needs_positions:
+                words[Word.POSITIONS] = graph._destination_positions().data_ptr()
+        words[Word.JOBS] = jobs = min(work * self.cost // _SMALLEST_JOB or 1, _MOST_JOBS)
+        words[Word.WORK_PER_JOB] = -(-work // jobs)
+        team = 1 if jobs == 1 else min(torch.get_num_threads(), jobs)
+        if self.scratch_width:
+            words[Word.SCRATCH_PER_THREAD] = size = (
+                longest * self.scratch_width * sweep.dtype.itemsize | 127
+            ) + 129
+            alive.append(memory.empty((team * size,), torch.uint8))
+            words[Word.SCRATCH] = alive[-1].data_ptr()
+
+        for node in sweep.scalars:
+            words += struct.unpack("q", struct.pack("d", scalars[node.attr]))
+        for node in sweep.reads:
+            if node.op == "degree":
+                tensor = graph._degree(node.attr)
+                stride = tensor.itemsize
+            else:
+                tensor, stride = _with_plain_rows(buffers[node.attr.number], node)
+                alive.append(tensor)
+            words += (tensor.data_ptr(), stride)
+        for node in self.stored:
+            tensor = buffers[node.attr.number] = memory.empty(
+                (sizes[node.domain], *node.shape), node.attr.dtype
+            )
+            words += (tensor.data_ptr(), node.size * node.attr.dtype.itemsize)
+        # Each job adds to a line of its own, padded so that no two threads share a cache line.
+        lines = jobs + (len(hubs.rows) if hubs else 0)
+        partials = [
+            torch.zeros(lines, node.size + _CACHE_LINE // 2, dtype=sweep.dtype, device="cpu")
+            for node in self.totals
+        ]
+        for tensor in partials:
+            words += (tensor.data_ptr(), tensor.stride(0) * tensor.itemsize)
+
+        index = graph._ends.dtype
+        threads.run(self._kernel(Variant(index)), words, team)
+        if hubs:
+            self._run_hubs(hubs, Variant(index, for_hubs=True), words)
+        for node, tensor in zip(self.totals, partials, strict=True):
+            # NumPy adds the lines in order on one thread; torch's order would depend on the thread count.
+            total = buffers[node.attr.number] = torch.empty(node.shape, dtype=sweep.dtype, device="cpu")
+            with np.errstate(all="ignore"):
+                np.add.reduce(tensor.numpy()[:, : node.size], 0, out=total.numpy().reshape(-1))
+
+    def _run_hubs(self, hubs: Hubs, variant: Variant, words: list[int]) -> None:
+        sweep = self.sweep
+        partials = [memory.empty((len(hubs.pieces), node.size), sweep.dtype) for node in reductions_of(sweep)]
+        for tensor in partials:
+            words += (tensor.data_ptr(), tensor.stride(0) * tensor.itemsize)
+        words[Word.FIRST_TOTAL] = words[Word.JOBS]
+        for stage in range(len(sweep.phases) + 1):
+            table = hubs.pieces if stage < len(sweep.phases) else hubs.rows
+            words[Word.STAGE], words[Word.HUB_TABLE], words[Word.JOBS] = stage, table.data_ptr(), len(table)
+            threads.run(self._kernel(variant), words, min(torch.get_num_threads(), len(table)))
+
+
+_launch = functools.lru_cache(maxsize=1024)(_SweepLaunch)

@@ -1,0 +1,78 @@
+"""Vector loads and stores that touch only the lanes asked for, and conversion to and from each dtype."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+
+from fanin.backends.llvm.lanes import ELEMENTS, Lanes
+from fanin.native.code import Block
+
+
+def widen(stored: Lanes, dtype: torch.dtype, element: str) -> Lanes:
+    if dtype == torch.bfloat16:
+        stored = stored.convert("zext", "i32").binary("shl", 16).convert("bitcast", "float")
+    elif not dtype.is_floating_point:
+        return stored.convert("sitofp", element)
+    return stored if stored.element == element else stored.convert("fpext", element)
+
+
+def round_to(value: Lanes, dtype: torch.dtype) -> Lanes:
+    if dtype == torch.bool:
+        return value.differs(0.0).convert("zext", "i8")
+    if value.element == "double" and dtype != torch.float64:
+        value = value.convert("fptrunc", "float")
+    if dtype == torch.float16:
+        # The fence stops LLVM from merging two roundings into one that needs a runtime library.
+        return value.intrinsic("arithmetic.fence").convert("fptrunc", "half")
+    if dtype == torch.bfloat16:
+        bits = value.convert("bitcast", "i32")
+        is_odd = bits.binary("lshr", 16).binary("and", 1)
+        nearest = bits.binary("add", is_odd).binary("add", 0x7FFF).binary("lshr", 16)
+        return value.is_nan().choose(0x7FC0, nearest).convert("trunc", "i16")
+    return value
+
+
+class Row(NamedTuple):
+    """The address of one row of a buffer."""
+
+    start: str
+    dtype: torch.dtype
+
+    def _access(self, block: Block, offset: int, count: int, width: int) -> tuple[str, Lanes, Lanes | None]:
+        element = ELEMENTS[self.dtype]
+        is_whole = count & (count - 1) == 0
+        mask = None if is_whole else Lanes.listed(block, "i1", [lane < count for lane in range(width)])
+        return (
+            block.address(element, self.start, offset),
+            Lanes(block, element, count if is_whole else width, ""),
+            mask,
+        )
+
+    def load(self, block: Block, offset: int, count: int, width: int, element: str) -> Lanes:
+        """`count` values from `offset`, in the first lanes of a vector of `width`."""
+        address, kind, mask = self._access(block, offset, count, width)
+        size = self.dtype.itemsize
+        if mask is None:
+            name = block.let(f"load {kind.type}, ptr {address}, align {size}")
+        else:
+            arguments = [
+                ("ptr", address),
+                ("i32", size),
+                (mask.type, mask.name),
+                (kind.type, "zeroinitializer"),
+            ]
+            name = block.call(kind.type, f"llvm.masked.load.{kind.suffix}.p0", *arguments)
+        value = widen(Lanes(block, kind.element, kind.width, name), self.dtype, element)
+        return value.shuffle([lane if lane < count else -1 for lane in range(width)])
+
+    def store(self, block: Block, offset: int, count: int, value: Lanes) -> None:
+        address, kind, mask = self._access(block, offset, count, value.width)
+        stored = round_to(value.within(block).shuffle(range(kind.width)), self.dtype)
+        size = self.dtype.itemsize
+        if mask is None:
+            block.do(f"store {stored}, ptr {address}, align {size}")
+        else:
+            arguments = [(stored.type, stored.name), ("ptr", address), ("i32", size), (mask.type, mask.name)]
+            block.call("void", f"llvm.masked.store.{stored.suffix}.p0", *arguments)

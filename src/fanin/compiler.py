@@ -1,0 +1,99 @@
+"""`vertex_program`: traces a function, compiles what it recorded, and runs that on a back end."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fanin.backends import autograd
+from fanin.backends.selection import choose
+from fanin.graph import Graph
+from fanin.program.algebra import GraphFacts
+from fanin.program.ir import DESTINATION, SOURCE, Node
+from fanin.program.program import compile_trace
+from fanin.program.tracing import Restart, Trace, Vertex, events
+from fanin.program.tracing.extent import Extent, WrongGuess
+from fanin.program.walk import in_order
+
+_PLAIN_FACTS = (GraphFacts(is_square=False), GraphFacts(is_square=True))
+
+
+def vertex_program(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Turns `function(v, *args)`, which one vertex runs over its neighbours, into `program(graph, *args)`.
+
+    The graph is a `Graph`, an `edge_index` or a sparse `adj_t`. The result is that of gathering and
+    scattering, and is differentiable any number of times, but no vector is stored for an edge.
+    """
+    runner = _Runner(function)
+
+    @functools.wraps(function)
+    def program(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(runner)(graph, args, kwargs)
+        return runner(graph, args, kwargs)
+
+    return program
+
+
+class _Runner:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        # Why the function cannot run on stand-ins, once that has been found.
+        self.obstacle: str | None = None
+
+    def __call__(self, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if torch.is_inference_mode_enabled():
+            # Inference tensors count no versions, so a change in place between two steps would go unseen.
+            with torch.inference_mode(False), torch.no_grad():
+                return self(graph, args, kwargs)
+        extent = Extent(graph)
+        while True:
+            if self.obstacle is not None:
+                code = getattr(self.function, "__code__", None)
+                place = (code.co_filename, code.co_firstlineno) if code else ("", 0)
+                events.note_unfused(f"runs as plain gather and scatter, since {self.obstacle}", *place)
+            trace = Trace(extent, _run, is_lazy=self.obstacle is None)
+            try:
+                return trace.finish([self.function(Vertex(trace), *args, **kwargs)])
+            except WrongGuess:
+                continue
+            except (Restart, Exception):  # TorchScript turns a Restart into an error of its own
+                if trace.obstacle is None or not trace.is_lazy:
+                    raise
+            obstacle, changed = trace.obstacle, trace.changed
+            trace.tensors.clear()
+            del trace
+            # Running again is right only if the changed tensor was the function's own, and so is now gone.
+            if changed is not None and changed() is not None:
+                raise RuntimeError(
+                    "a vertex program changed a tensor in place after reading it and before using what it read; "
+                    "change a copy instead"
+                )
+            self.obstacle = obstacle
+
+
+@functools.lru_cache(maxsize=1024)
+def _multiplies_matrices(outputs: tuple[Node, ...]) -> bool:
+    return any(node.op == "matmul" for node in in_order(outputs))
+
+
+def _run(
+    outputs: tuple[Node, ...],
+    dtypes: tuple[torch.dtype, ...],
+    graph: Graph,
+    tensors: list[Tensor],
+    scalars: list[float],
+) -> Sequence[Tensor]:
+    sources, destinations = graph.sizes
+    facts = _PLAIN_FACTS[sources == destinations]
+    if _multiplies_matrices(outputs):
+        covers = (graph._covers(SOURCE), graph._covers(DESTINATION))
+        facts = GraphFacts(sources == destinations, covers, sources < destinations)
+    program = compile_trace(outputs, dtypes, facts)
+    backend, reason = choose(program, graph.device)
+    events.note_run(program, graph, backend.name, reason)
+    return autograd.run(backend, program, graph, tensors, scalars)
