@@ -5,6 +5,7 @@ from fanin.nn.edge import EdgeConv, PNAConv
 from fanin.nn.gated import GatedGraphConv
 from fanin.nn.gcn import APPNP, GCNConv, SGConv
 from fanin.nn.gin import GINConv, GINEConv
+from fanin.nn.neighbors import knn_graph, radius_graph
 from fanin.nn.pool import global_add_pool, global_max_pool, global_mean_pool
 from fanin.nn.rgcn import RGCNConv
 from fanin.nn.sage import GraphConv, SAGEConv
@@ -27,4 +28,6 @@ __all__ = [
     "global_add_pool",
     "global_max_pool",
     "global_mean_pool",
+    "knn_graph",
+    "radius_graph",
 ]

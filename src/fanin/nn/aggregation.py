@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.nn import aggr
 
 from fanin.nn.linear import has_hooks
-from fanin.program import Vertex
+from fanin.program.tracing import Vertex
 
 STD_CUTOFF = 1e-5
 """PyG's standard deviation is 0 up to this variance."""

@@ -9,12 +9,13 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.utils.loop import compute_loop_attr
 
+from fanin.compiler import vertex_program
 from fanin.graph import Graph
 from fanin.nn.aggregation import aggregate
 from fanin.nn.inputs import Edges, Features, Size, is_matrix, read_edge_features, read_inputs
 from fanin.nn.linear import add_bias, project
 from fanin.nn.stock import PYG_RELEASE, Unsupported, definition
-from fanin.program import Vertex, vertex_program
+from fanin.program.tracing import Vertex
 
 GAT: TypeAlias = pyg.GATConv | pyg.GATv2Conv
 Attended: TypeAlias = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]

@@ -4,10 +4,11 @@ import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
 
+from fanin.compiler import vertex_program
 from fanin.nn.aggregation import aggregate
 from fanin.nn.inputs import Edges, Features, read_edge_features, read_inputs, read_single
 from fanin.nn.stock import definition
-from fanin.program import Vertex, vertex_program
+from fanin.program.tracing import Vertex
 
 
 @vertex_program

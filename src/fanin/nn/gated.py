@@ -4,10 +4,11 @@ import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch import Tensor
 
+from fanin.compiler import vertex_program
 from fanin.nn.aggregation import aggregate, weighted
 from fanin.nn.inputs import Edges, read_graph, read_single, read_weights
 from fanin.nn.stock import definition
-from fanin.program import Vertex, vertex_program
+from fanin.program.tracing import Vertex
 
 
 @vertex_program

@@ -5,12 +5,13 @@ import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch import Tensor
 
+from fanin.compiler import vertex_program
 from fanin.nn.aggregation import is_linear
 from fanin.nn.inputs import Edges, read_single
 from fanin.nn.linear import add_bias, is_plain, multiply, project
 from fanin.nn.normalization import Adjacency, normalized, read_adjacency, smooth
 from fanin.nn.stock import definition
-from fanin.program import Vertex, vertex_program
+from fanin.program.tracing import Vertex
 
 
 @vertex_program

@@ -3,10 +3,11 @@
 import torch_geometric.nn as pyg
 from torch import Tensor
 
+from fanin.compiler import vertex_program
 from fanin.nn.aggregation import aggregate, weighted
 from fanin.nn.inputs import Edges, Features, Size, read_edge_features, read_inputs, read_matrix_weights
 from fanin.nn.stock import definition
-from fanin.program import Vertex, vertex_program
+from fanin.program.tracing import Vertex
 
 
 @vertex_program

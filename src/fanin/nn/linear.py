@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch_geometric.nn import Linear
 
-from fanin import aggregate
-from fanin.graph import as_graph, edge_values
+from fanin.aggregation import aggregate
 
 
 def project(lin: Module, x: Tensor, place: Callable[[Tensor], Tensor]) -> Tensor:
@@ -27,7 +26,7 @@ def multiply(x: Tensor, weight: Tensor) -> Tensor:
         return F.linear(x, weight)
     if x.shape[1] != weight.shape[1]:
         raise ValueError(f"the features have {x.shape[1]} columns, but the layer takes {weight.shape[1]}")
-    return aggregate(as_graph(x), weight.t(), "sum", edge_values(x))
+    return aggregate(x, weight.t())
 
 
 def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:

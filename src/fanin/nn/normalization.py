@@ -7,10 +7,11 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import SparseTensor
 
+from fanin.compiler import vertex_program
 from fanin.graph import Graph, edge_values
 from fanin.nn.aggregation import aggregate, is_sum, weighted
 from fanin.nn.inputs import Edges, is_matrix, read_graph, read_weights
-from fanin.program import Vertex, vertex_program
+from fanin.program.tracing import Vertex
 
 
 class Adjacency(NamedTuple):

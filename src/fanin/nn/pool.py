@@ -4,7 +4,7 @@ import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
 
-from fanin import aggregate
+from fanin.aggregation import aggregate
 from fanin.graph import as_graph
 
 

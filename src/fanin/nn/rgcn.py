@@ -5,13 +5,14 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
+from fanin.compiler import vertex_program
 from fanin.graph import Graph, edge_values
 from fanin.nn.aggregation import aggregate, is_zero_without_edges
 from fanin.nn.inputs import Edges, is_matrix, read_graph, read_inputs
 from fanin.nn.linear import add_bias
 from fanin.nn.relations import RelationPlan, relation_plan
 from fanin.nn.stock import Unsupported, definition
-from fanin.program import Vertex, vertex_program
+from fanin.program.tracing import Vertex
 
 
 @vertex_program

@@ -6,11 +6,12 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch.nn import Module
 
+from fanin.compiler import vertex_program
 from fanin.nn.aggregation import aggregate, is_linear, weighted
 from fanin.nn.inputs import Edges, Features, Size, read_inputs, read_matrix_weights, read_weights
 from fanin.nn.linear import add_bias, is_plain, multiply, project
 from fanin.nn.stock import definition
-from fanin.program import Vertex, vertex_program
+from fanin.program.tracing import Vertex
 
 
 @vertex_program
