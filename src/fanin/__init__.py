@@ -12,12 +12,16 @@ if TYPE_CHECKING:
     from fanin.caches import empty_cache as empty_cache
     from fanin.compiler import vertex_program as vertex_program
     from fanin.graph import Graph as Graph
+    from fanin.nn.acceleration import accelerate as accelerate
+    from fanin.nn.acceleration import restore as restore
 
 # Each name loads on first use, so that `fanin --help` does not wait for torch, nor `aggregate` for PyG.
 _HOMES = {
     "Graph": "fanin.graph",
+    "accelerate": "fanin.nn.acceleration",
     "aggregate": "fanin.aggregation",
     "empty_cache": "fanin.caches",
+    "restore": "fanin.nn.acceleration",
     "use_backend": "fanin.backends.selection",
     "vertex_program": "fanin.compiler",
 }
