@@ -76,7 +76,7 @@ class Sample:
         rows = np.unique(
             [*drawn, 0, dataset.nodes - 1, dataset.in_degree.argmax(), dataset.in_degree.argmin()]
         )
-        edges = np.concatenate([np.arange(dataset.offsets[row], dataset.offsets[row + 1]) for row in rows])
+        edges = np.concatenate([np.arange(*dataset.offsets[row : row + 2]) for row in rows.tolist()])
         pairs = np.stack([dataset.sources[edges], np.repeat(rows, dataset.in_degree[rows])])
         nodes = np.union1d(rows, pairs[0])
         return Sample(rows, nodes, edges, torch.from_numpy(np.searchsorted(nodes, pairs)))

@@ -22,7 +22,7 @@ import torch
 
 from benchmarks import checking
 from benchmarks.datasets import Dataset
-from benchmarks.suite import Case, Contender, Record, Task, Trial
+from benchmarks.suite import FANIN, Case, Contender, Record, Task, Trial
 from benchmarks.suites import SUITES
 
 # On a virtual machine, pages that the host has taken back make the first few runs several times slower.
@@ -109,6 +109,9 @@ def serve(suite: str, name: str, threads: int, memory_cap: int) -> None:
     print(json.dumps(versions), file=answers)
     for line in sys.stdin:
         answer = _answer(contender, json.loads(line))
+        if name == FANIN:  # or its idle buffers would count in the next case's memory
+            gc.collect()
+            sys.modules["fanin"].empty_cache()
         print(
             json.dumps(answer | {"imported_bytes": imported, "idle_bytes": _resident_bytes()}), file=answers
         )

@@ -52,13 +52,13 @@ def reference(case: Case, dataset: Dataset) -> Arrays:
 
 
 def fused(task: Task) -> Trial:
-    import fanin
+    from fanin import aggregate, vertex_program
 
     graph = formats.for_fanin(task.dataset, task.case.group.split("/")[1])
     if others := _queries_and_keys(task.case, task.dataset):
-        program, (q, k) = fanin.vertex_program(_attention), others
+        program, (q, k) = vertex_program(_attention), others
         return checking.trial(task, lambda x: program(graph, q, k, x), others)
-    return checking.trial(task, lambda x: fanin.aggregate(graph, x))
+    return checking.trial(task, lambda x: aggregate(graph, x))
 
 
 def unfused(task: Task) -> Trial:
