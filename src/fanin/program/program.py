@@ -92,7 +92,9 @@ class Derivative:
         self.forward = self._derived([*program.outputs, *kept], [*program.dtypes, *dtypes])
         self._backwards: dict[tuple[bool, ...], tuple[Program, list[int]]] = {}
         everything, _ = self.backward((True,) * len(self.forward.outputs))
-        self.saved = [pick for pick in everything.picks if pick < len(program.inputs) + len(kept)]
+        first_kept = len(program.inputs)
+        self.saved = [pick for pick in everything.picks if pick < first_kept]
+        self.saved += range(first_kept, first_kept + len(kept))
         reached = set(self._wanted)
         for node in self.forward.nodes:
             if node.op not in ir.NOT_DIFFERENTIABLE and any(arg in reached for arg in node.args):
