@@ -16,6 +16,8 @@ def _llvm() -> Any:
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # In LLVM 22 this pass aborts the process on a shuffle of two selects with scalar conditions.
+    llvm.set_option("fanin", "-disable-vector-combine")
     return llvm
 
 
