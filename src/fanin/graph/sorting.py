@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 
 import torch
@@ -61,18 +62,18 @@ def sort_by_key(keys: Tensor, pointers: Tensor, values: Tensor | None) -> Tensor
 @functools.cache
 def _compare_kernel(left: str, right: str) -> Kernel:
     code = Function()
-    counter, verdict, blocks, size = code.word_address(0), code.word_address(1), code.word(2), code.word(3)
-    first, second, difference = code.word(4, "ptr"), code.word(5, "ptr"), code.variable("i64")
-    with code.shared_loop(counter, blocks) as (number, block):
-        start = block.integer("mul", number, _COMPARED_AT_ONCE)
+    size, first, second, differs = code.word(0), *(code.word(i, "ptr") for i in range(1, 4))
+    difference = code.variable("i64")
+    with threads.job_loop(code, threads.thread_number(code)) as (job, block):
+        is_open = block.integer("icmp eq", block.let(f"load atomic i64, ptr {differs} monotonic, align 8"), 0)
+        start = block.integer("mul", job, _COMPARED_AT_ONCE)
         stop = block.integer("smin", block.integer("add", start, _COMPARED_AT_ONCE), size)
         block.write("i64", difference, 0, 0)
-        with block.loop(start, stop) as (at, body):
+        with block.loop(start, block.choose(is_open, stop, start)) as (at, body):
             bits = body.integer("xor", body.read(left, first, at), body.read(right, second, at))
             body.write("i64", difference, 0, body.integer("or", body.read("i64", difference), bits))
-        with block.when(block.integer("icmp ne", block.read("i64", difference), 0)) as differs:
-            differs.do(f"store atomic i64 0, ptr {verdict} monotonic, align 8")
-            differs.do(f"store atomic i64 {blocks}, ptr {counter} monotonic, align 8")
+        with block.when(block.integer("icmp ne", block.read("i64", difference), 0)) as found:
+            found.do(f"store atomic i64 1, ptr {differs} monotonic, align 8")
     return Kernel(code, vectorise=True)
 
 
@@ -85,5 +86,7 @@ def same_values(given: Tensor, kept: Tensor) -> bool:
     size = given.numel()
     blocks = -(-size // _COMPARED_AT_ONCE)
     kernel = _compare_kernel(INTEGER[given.dtype], INTEGER[kept.dtype])
-    words = (0, 1, blocks, size, given.data_ptr(), kept.data_ptr())
-    return bool(threads.run(kernel, words, torch.get_num_threads() if blocks > 8 else 1)[1])
+    differs = ctypes.c_int64(0)
+    words = (size, given.data_ptr(), kept.data_ptr(), ctypes.addressof(differs))
+    threads.run(kernel, words, blocks, team=1 if blocks <= 4 else None)
+    return not differs.value

@@ -57,8 +57,13 @@ class Block:
             value = self.let(f"trunc i64 {value} to {element}")
         self.do(f"store {element} {value}, ptr {self.address(element, base, index)}")
 
-    def take_ticket(self, counter: str) -> str:
-        return self.let(f"atomicrmw add ptr {counter}, i64 1 monotonic")
+    def prefetch(self, address: str) -> None:
+        """Never faults, wherever the address points."""
+        self.call("void", "llvm.prefetch.p0", ("ptr", address), ("i32", 0), ("i32", 3), ("i32", 1))
+
+    def offset(self, base: str, count: Operand, stride: Operand) -> str:
+        """The address `count` strides of so many bytes after `base`."""
+        return self.address("i8", base, self.integer("mul", count, stride))
 
     @contextmanager
     def loop(self, start: Operand, stop: Operand, step: int = 1) -> Iterator[tuple[str, Block]]:
@@ -77,7 +82,7 @@ class Block:
 
     @contextmanager
     def shared_loop(self, counter: str, stop: Operand) -> Iterator[tuple[str, Block]]:
-        """A loop whose turns go to whichever thread is free."""
+        """A loop whose turns go to whichever thread takes them from the counter."""
         body, index = Block(self.function), self.function.fresh()
         yield index, body
         label = index[1:]
@@ -109,6 +114,7 @@ class Function(Block):
         self.declared: dict[str, str] = {}
         self._entry = Block(self)
         self._names = itertools.count()
+        self._words: dict[tuple[int, str], str] = {}
 
     def fresh(self) -> str:
         return f"%v{next(self._names)}"
@@ -121,7 +127,9 @@ class Function(Block):
         return self._entry.address("i64", "%words", position)
 
     def word(self, position: int, kind: str = "i64") -> str:
-        return self._entry.let(f"load {kind}, ptr {self.word_address(position)}")
+        if (position, kind) not in self._words:
+            self._words[position, kind] = self._entry.let(f"load {kind}, ptr {self.word_address(position)}")
+        return self._words[position, kind]
 
     def text(self) -> str:
         return "\n".join(

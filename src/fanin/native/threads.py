@@ -6,14 +6,19 @@ import ctypes
 import functools
 import os
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
+from fanin.native.code import Block, Function
 from fanin.native.jit import Kernel
 
+# Before a kernel's own words lie these, and before them each thread's counter, on a cache line of its own.
+_TICKET, _TEAM, _JOBS = -3, -2, -1
+_SPACING = 16
 _forked = False
 
 
@@ -46,17 +51,45 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="fanin")
 
 
-def run(kernel: Kernel, words: Sequence[int], threads: int = 1) -> array[int]:
-    """Calls `kernel(words)` on so many threads at once, and returns the words as it left them."""
-    block = array("q", words)
-    address = block.buffer_info()[0]
-    if threads <= 1:
+def team_for(jobs: int) -> int:
+    return 1 if jobs <= 1 else min(torch.get_num_threads(), jobs)
+
+
+def run(kernel: Kernel, words: Sequence[int], jobs: int = 1, team: int | None = None) -> None:
+    """Calls `kernel(words)` on a team of threads at once. They share the jobs through `job_loop`."""
+    team = team or team_for(jobs)
+    block = array("q", bytes(8 * _SPACING * team))
+    block.extend((0, team, jobs, *words))
+    address = block.buffer_info()[0] + 8 * (_SPACING * team - _TICKET)
+    if team == 1:
         kernel.call(address)
     elif not _forked and (parallel := _openmp_parallel()) is not None:
-        parallel(kernel.address, address, threads, 0)
+        parallel(kernel.address, address, team, 0)
     else:
-        _run_in_pool(kernel, address, threads)
-    return block
+        _run_in_pool(kernel, address, team)
+
+
+def thread_number(code: Function) -> str:
+    """From 0 to the size of the team. A kernel asks once."""
+    return code.let(f"atomicrmw add ptr {code.word_address(_TICKET)}, i64 1 monotonic")
+
+
+@contextmanager
+def job_loop(code: Function, thread: str) -> Iterator[tuple[str, Block]]:
+    """Runs each job once. A thread does its own run of them, then helps the others with theirs.
+
+    One counter for all would move between cores at every job, and scatter each core's rows over the caches.
+    """
+    team, jobs = code.word(_TEAM), code.word(_JOBS)
+    with code.loop(0, team) as (turn, block):
+        owner = block.integer("urem", block.integer("add", thread, turn), team)
+        first, stop = (
+            block.integer("udiv", block.integer("mul", block.integer("add", owner, i), jobs), team)
+            for i in (0, 1)
+        )
+        counter = block.offset(code.word_address(_TICKET - _SPACING), owner, -8 * _SPACING)
+        with block.shared_loop(counter, block.integer("sub", stop, first)) as (number, body):
+            yield body.integer("add", first, number), body
 
 
 def _run_in_pool(kernel: Kernel, address: int, threads: int) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from fanin.backends.llvm.lanes import ELEMENTS, Lanes
 from fanin.backends.llvm.layout import choose_tiling
 from fanin.backends.llvm.storage import Row
 from fanin.backends.llvm.values import Place, Values, combine
+from fanin.native import threads
 from fanin.native.code import Block, Function, Operand
 from fanin.native.jit import Target
 from fanin.program.elementwise import COMBINE
@@ -25,15 +27,13 @@ from fanin.program.plan import Phase, Sweep
 
 # When work is shared out, starting a row costs as much as this many edges.
 ROW_COST = 4
+_LINES_AHEAD = 128
 
 
 class Word(enum.IntEnum):
     """A kernel's first arguments. The scalars follow, then each buffer's address and row stride in bytes."""
 
-    NEXT_JOB = 0
-    NEXT_THREAD = enum.auto()
-    JOBS = enum.auto()
-    STAGE = enum.auto()
+    STAGE = 0
     HUB_TABLE = enum.auto()
     FIRST_TOTAL = enum.auto()
     WORK_PER_JOB = enum.auto()
@@ -55,6 +55,8 @@ class Variant(NamedTuple):
     # Runs pieces of hubs, in one stage per phase and a last one that writes the rows. Each stage first
     # merges the pieces' results from the stages before.
     for_hubs: bool = False
+    # Writes past the cache, which a large output would only flush.
+    streams: bool = False
 
 
 def reductions_of(sweep: Sweep) -> list[Node]:
@@ -87,24 +89,24 @@ class _Generator:
         self.lanes = target.vector_bytes // sweep.dtype.itemsize
         self.tiling = choose_tiling(sweep, self.lanes, target.registers)
         self.code = code = Function()
-        self.word = functools.cache(code.word)
+        self.word = code.word
         # A hub's partial results are buffers too, named by their reductions.
         self.buffers = [*sweep.reads, *sweep.targets, *reductions_of(sweep)]
         self.shared = Place(code, lambda node: self._row(code, node, 0))
-        if scratch_width(sweep):
-            thread = code.take_ticket(code.word_address(Word.NEXT_THREAD))
-            offset = code.integer("mul", thread, self.word(Word.SCRATCH_PER_THREAD))
-            self.scratch = code.address("i8", self.word(Word.SCRATCH, "ptr"), offset)
-        with code.shared_loop(code.word_address(Word.NEXT_JOB), self.word(Word.JOBS)) as (job, block):
+        thread = threads.thread_number(code)
+        self.scratch = code.offset(self.word(Word.SCRATCH, "ptr"), thread, self.word(Word.SCRATCH_PER_THREAD))
+        with threads.job_loop(code, thread) as (job, block):
             if variant.for_hubs:
                 line = block.address("[5 x i64]", self.word(Word.HUB_TABLE, "ptr"), job)
                 self._tiles(block, _Span(job, *(block.read("i64", line, i) for i in range(5))))
             else:
                 self._chunk(block, job)
+        if variant.streams:
+            code.do("fence seq_cst")
 
     def _row(self, block: Block, buffer: Node, index: Operand) -> Row:
         word = len(Word) + len(self.sweep.scalars) + 2 * self.buffers.index(buffer)
-        start = block.address("i8", self.word(word, "ptr"), block.integer("mul", index, self.word(word + 1)))
+        start = block.offset(self.word(word, "ptr"), index, self.word(word + 1))
         if buffer.op == "input":
             return Row(start, buffer.attr.dtype)
         return Row(start, self.variant.index if buffer.op == "degree" else self.sweep.dtype)
@@ -170,6 +172,7 @@ class _Generator:
         values = Values(
             self.sweep.side, self.element, self.lanes, self.tiling, (first, groups), self._scalar, places
         )
+        self.prefetched: set[tuple[Node, int]] = set()
         for number, phase in enumerate(self.sweep.phases):
             self._phase(block, span, values, number, phase)
         if self.variant.for_hubs:
@@ -180,7 +183,13 @@ class _Generator:
 
     def _finish(self, block: Block, span: _Span, values: Values) -> None:
         for value, buffer in self.sweep.writes:
-            values.store(value, values.near, self._row(block, buffer, span.row), block)
+            row = self._row(block, buffer, span.row)
+            if self.variant.streams:
+                step = (
+                    self.tiling.step * value.size // self.tiling.groups if value in self.tiling.split else 0
+                )
+                row = row._replace(streamed_bytes=math.gcd(value.size, step) * row.dtype.itemsize)
+            values.store(value, values.near, row, block)
         for value, buffer in self.sweep.totals:
             line = block.integer("add", span.job, self.word(Word.FIRST_TOTAL))
             row = values.tile_of(value, self._row(block, buffer, line), block)
@@ -203,6 +212,7 @@ class _Generator:
             stop = block.choose(self._is_stage(block, "eq", number), span.stop, span.start)
         with block.loop(span.start, stop) as (edge, body):
             self._edge(body, span, values, number, edge, sums)
+            self._prefetch(block, body, span, values, edge)
         for total in sums:
             result = total.read(block)
             if total.kind != "sum" and not self.variant.for_hubs:
@@ -213,6 +223,28 @@ class _Generator:
             with block.when(self._is_stage(block, "eq", number)) as own:
                 for node in phase.reductions:
                     values.store(node, values.near, self._row(own, node, span.job), own)
+
+    def _prefetch(self, block: Block, body: Block, span: _Span, values: Values, edge: str) -> None:
+        """Asks for the cache lines of a later edge, which may be in a later row."""
+        lines = [
+            (buffer, line, word)
+            for place, word in ((values.far, Word.NEIGHBORS), (values.edge, None))
+            for buffer, line in sorted(
+                place.lines_read, key=lambda read: (self.buffers.index(read[0]), read[1])
+            )
+            if (buffer, line) not in self.prefetched
+            and (word or not buffer.attr.is_sorted or self.sweep.side == SOURCE)
+        ]
+        self.prefetched.update((buffer, line) for buffer, line, _ in lines)
+        if not lines or len(lines) > _LINES_AHEAD:
+            return
+        distance = min(max(_LINES_AHEAD // len(lines), 4), 32)
+        ahead = block.integer("smin", distance, block.integer("sub", self.word(Word.EDGES), span.stop))
+        later = body.integer("add", edge, ahead)
+        for buffer, line, word in lines:
+            word = word or (Word.POSITIONS if buffer.attr.is_sorted else Word.EDGE_IDS)
+            row = values.tile_of(buffer, self._row(body, buffer, self._graph_array(body, word, later)), body)
+            body.prefetch(body.address("i8", row.start, line))
 
     def _merge_pieces(
         self, block: Block, span: _Span, values: Values, number: int, sums: list[_Accumulator]

@@ -7,23 +7,25 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from fanin.backends.llvm import products
+from fanin.backends.llvm.buffers import add_lines, with_plain_rows
 from fanin.backends.llvm.kernel import ROW_COST, Variant, Word, generate, reductions_of, scratch_width
 from fanin.backends.plans import KernelBackend, Launch
 from fanin.graph import Graph
 from fanin.graph.rows import Hubs
 from fanin.native import jit, memory, threads
-from fanin.program.ir import SHARED, Node
+from fanin.program.ir import SHARED
 from fanin.program.plan import Sweep
 from fanin.program.program import Program
 
 # A job is worth handing to another thread from about this many vector operations.
 _SMALLEST_JOB = 1 << 13
-_MOST_JOBS = 512
+_JOBS_PER_THREAD, _JOBS_WITH_TOTALS = 16, 128
 _CACHE_LINE = 64
+_SMALLEST_STREAMED = 1 << 23
 
 
 class LlvmBackend(KernelBackend):
@@ -50,20 +52,17 @@ class LlvmBackend(KernelBackend):
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
         return memory.empty(shape, dtype)
 
+    def rows_by_matrix(self, left: Tensor, right: Tensor, addend: Tensor | None, out: Tensor) -> None:
+        if products.is_suited(*left.shape, right.shape[1], left.dtype, self.target):
+            products.rows_by_matrix(left, right, addend, out, self.target)
+        else:
+            super().rows_by_matrix(left, right, addend, out)
 
-def _with_plain_rows(tensor: Tensor, node: Node) -> tuple[Tensor, int]:
-    """The tensor or a copy whose rows are contiguous, and the bytes from one row to the next."""
-    if tensor.is_neg() or not tensor.data_ptr():  # torch's lazy negation, and its zeros that have no memory
-        tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
-    size = node.attr.dtype.itemsize
-    if tensor.is_contiguous():
-        return tensor, node.size * size
-    if node.domain != SHARED:
-        if tensor[0].is_contiguous():
-            return tensor, tensor.stride(0) * size
-        if tensor.stride(0) == 0:
-            return tensor[0].contiguous(), 0
-    return memory.empty(tuple(tensor.shape), tensor.dtype).copy_(tensor), node.size * size
+    def sum_over_rows(self, left: Tensor, right: Tensor, out: Tensor) -> None:
+        if products.is_suited(*left.shape, right.shape[1], left.dtype, self.target):
+            products.sum_over_rows(left, right, out, self.target)
+        else:
+            super().sum_over_rows(left, right, out)
 
 
 class _SweepLaunch:
@@ -73,6 +72,9 @@ class _SweepLaunch:
         self.scratch_width = scratch_width(sweep)
         self.totals = [buffer for _, buffer in sweep.totals]
         self.stored = [buffer for buffer in sweep.targets if buffer.domain != SHARED]
+        self.bytes_per_row = max(
+            (node.size * node.attr.dtype.itemsize for _, node in sweep.writes), default=0
+        )
         self.cost = (
             2
             + sum(-(-node.size // 16) for node in (*sweep.reads, *self.stored) if node.domain != SHARED) // 2
@@ -99,9 +101,11 @@ class _SweepLaunch:
                 words[Word.EDGE_IDS] = rows.edge_ids.data_ptr()
             if sweep.needs_positions:
                 words[Word.POSITIONS] = graph._destination_positions().data_ptr()
-        words[Word.JOBS] = jobs = min(work * self.cost // _SMALLEST_JOB or 1, _MOST_JOBS)
+        # Only a total depends on where the jobs begin, so only then must they ignore the thread count.
+        most = _JOBS_WITH_TOTALS if self.totals else _JOBS_PER_THREAD * torch.get_num_threads()
+        jobs = min(work * self.cost // _SMALLEST_JOB or 1, most)
         words[Word.WORK_PER_JOB] = -(-work // jobs)
-        team = 1 if jobs == 1 else min(torch.get_num_threads(), jobs)
+        team = threads.team_for(jobs)
         if self.scratch_width:
             words[Word.SCRATCH_PER_THREAD] = size = (
                 longest * self.scratch_width * sweep.dtype.itemsize | 127
@@ -116,7 +120,9 @@ class _SweepLaunch:
                 tensor = graph._degree(node.attr)
                 stride = tensor.itemsize
             else:
-                tensor, stride = _with_plain_rows(buffers[node.attr.number], node)
+                tensor, stride = with_plain_rows(
+                    buffers[node.attr.number], node.domain != SHARED and node.size
+                )
                 alive.append(tensor)
             words += (tensor.data_ptr(), stride)
         for node in self.stored:
@@ -134,25 +140,24 @@ class _SweepLaunch:
             words += (tensor.data_ptr(), tensor.stride(0) * tensor.itemsize)
 
         index = graph._ends.dtype
-        threads.run(self._kernel(Variant(index)), words, team)
+        streams = sizes[sweep.side] * self.bytes_per_row >= _SMALLEST_STREAMED
+        threads.run(self._kernel(Variant(index, False, streams)), words, jobs, team)
         if hubs:
+            words[Word.FIRST_TOTAL] = jobs
             self._run_hubs(hubs, Variant(index, for_hubs=True), words)
         for node, tensor in zip(self.totals, partials, strict=True):
-            # NumPy adds the lines in order on one thread; torch's order would depend on the thread count.
             total = buffers[node.attr.number] = torch.empty(node.shape, dtype=sweep.dtype, device="cpu")
-            with np.errstate(all="ignore"):
-                np.add.reduce(tensor.numpy()[:, : node.size], 0, out=total.numpy().reshape(-1))
+            add_lines(tensor, total)
 
     def _run_hubs(self, hubs: Hubs, variant: Variant, words: list[int]) -> None:
         sweep = self.sweep
         partials = [memory.empty((len(hubs.pieces), node.size), sweep.dtype) for node in reductions_of(sweep)]
         for tensor in partials:
             words += (tensor.data_ptr(), tensor.stride(0) * tensor.itemsize)
-        words[Word.FIRST_TOTAL] = words[Word.JOBS]
         for stage in range(len(sweep.phases) + 1):
             table = hubs.pieces if stage < len(sweep.phases) else hubs.rows
-            words[Word.STAGE], words[Word.HUB_TABLE], words[Word.JOBS] = stage, table.data_ptr(), len(table)
-            threads.run(self._kernel(variant), words, min(torch.get_num_threads(), len(table)))
+            words[Word.STAGE], words[Word.HUB_TABLE] = stage, table.data_ptr()
+            threads.run(self._kernel(variant), words, len(table))
 
 
 _launch = functools.lru_cache(maxsize=1024)(_SweepLaunch)

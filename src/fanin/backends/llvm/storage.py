@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import torch
 
 from fanin.backends.llvm.lanes import ELEMENTS, Lanes
 from fanin.native.code import Block
+
+CACHE_LINE = 64
+_SMALLEST_STREAMED = 16
 
 
 def widen(stored: Lanes, dtype: torch.dtype, element: str) -> Lanes:
@@ -39,6 +43,8 @@ class Row(NamedTuple):
 
     start: str
     dtype: torch.dtype
+    # If the row may be written past the cache: a number of bytes that its address is a multiple of.
+    streamed_bytes: int = 1
 
     def _access(self, block: Block, offset: int, count: int, width: int) -> tuple[str, Lanes, Lanes | None]:
         element = ELEMENTS[self.dtype]
@@ -67,7 +73,19 @@ class Row(NamedTuple):
         value = widen(Lanes(block, kind.element, kind.width, name), self.dtype, element)
         return value.shuffle([lane if lane < count else -1 for lane in range(width)])
 
+    def _stream(self, block: Block, offset: int, count: int, value: Lanes) -> None:
+        size = self.dtype.itemsize
+        stored = round_to(value.within(block), self.dtype)
+        step = math.gcd(self.streamed_bytes // size, offset, count, CACHE_LINE // size)
+        for first in range(0, count, step):
+            piece = stored.shuffle(range(first, first + step))
+            address = block.address(stored.element, self.start, offset + first)
+            block.do(f"store {piece}, ptr {address}, align {step * size}, !nontemporal !0")
+
     def store(self, block: Block, offset: int, count: int, value: Lanes) -> None:
+        if math.gcd(self.streamed_bytes, value.width * self.dtype.itemsize) % _SMALLEST_STREAMED == 0:
+            self._stream(block, offset, count, value)
+            return
         address, kind, mask = self._access(block, offset, count, value.width)
         stored = round_to(value.within(block).shuffle(range(kind.width)), self.dtype)
         size = self.dtype.itemsize

@@ -9,7 +9,7 @@ import numpy as np
 
 from fanin.backends.llvm.lanes import IDLE, Lanes
 from fanin.backends.llvm.layout import Tiling, fold_steps, power_of_two, sources
-from fanin.backends.llvm.storage import Row, round_to, widen
+from fanin.backends.llvm.storage import CACHE_LINE, Row, round_to, widen
 from fanin.native.code import Block, Operand
 from fanin.program import ir
 from fanin.program.elementwise import COMBINE, HASH_STEPS, HASH_STRIDE, OPERATIONS
@@ -29,6 +29,8 @@ class Place:
     locate: Callable[[Node], Row]
     known: dict[tuple[Node, Positions], Lanes] = field(default_factory=dict)
     rows: dict[Node, Row] = field(default_factory=dict)
+    # Offsets in bytes, one in each cache line that is loaded from a buffer's row.
+    lines_read: set[tuple[Node, int]] = field(default_factory=set)
 
 
 def combine(kind: str, left: Lanes, right: Lanes) -> Lanes:
@@ -78,11 +80,7 @@ class Values:
 
     def tile_of(self, node: Node, row: Row, block: Block) -> Row:
         offset = self.offset(node, block)
-        return (
-            Row(block.address(f"[{row.dtype.itemsize} x i8]", row.start, offset), row.dtype)
-            if offset
-            else row
-        )
+        return row._replace(start=block.offset(row.start, offset, row.dtype.itemsize)) if offset else row
 
     def store(self, node: Node, place: Place, row: Row, block: Block) -> None:
         row = self.tile_of(node, row, block)
@@ -129,6 +127,9 @@ class Values:
             place.rows[node] = self.tile_of(node, place.locate(node), block)
         if node in place.rows:
             if is_run:
+                if not node.args:
+                    size = place.rows[node].dtype.itemsize
+                    place.lines_read.add((node, live[0] * size // CACHE_LINE * CACHE_LINE))
                 return place.rows[node].load(block, live[0], len(live), width, self.element)
             if len(set(live)) == 1:
                 return self.get(node, place, (live[0],)).shuffle([0] * width)
