@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fanin.graph import Graph as Graph
     from fanin.nn.acceleration import accelerate as accelerate
     from fanin.nn.acceleration import restore as restore
+    from fanin.nn.explanation import explain as explain
 
 # Each name loads on first use, so that `fanin --help` does not wait for torch, nor `aggregate` for PyG.
 _HOMES = {
@@ -21,6 +22,7 @@ _HOMES = {
     "accelerate": "fanin.nn.acceleration",
     "aggregate": "fanin.aggregation",
     "empty_cache": "fanin.caches",
+    "explain": "fanin.nn.explanation",
     "restore": "fanin.nn.acceleration",
     "use_backend": "fanin.backends.selection",
     "vertex_program": "fanin.compiler",

@@ -95,5 +95,5 @@ def _run(
         facts = GraphFacts(sources == destinations, covers, sources < destinations)
     program = compile_trace(outputs, dtypes, facts)
     backend, reason = choose(program, graph.device)
-    events.note_run(program, graph, backend.name, reason)
+    events.note_run(program, graph, backend.name, reason, outputs)
     return autograd.run(backend, program, graph, tensors, scalars)

@@ -47,6 +47,14 @@ def as_graph(edges: Any, num_nodes: Sizes = None) -> Graph:
     return graph
 
 
+def edge_index_of(graph: Graph) -> Tensor:
+    """`graph.edge_index`, which `as_graph` turns back into `graph` itself while it is unchanged."""
+    edge_index = graph.edge_index
+    _forget_with(edge_index)
+    _by_identity[id(edge_index)] = (_Converted(graph.sizes, (graph._ends,), graph),)
+    return edge_index
+
+
 def _find_or_convert(edges: Any, kind: Any, arrays: tuple[Tensor, ...]) -> Graph:
     global _recent
     known = _by_identity.get(id(edges), ())

@@ -22,6 +22,8 @@ class Ran(NamedTuple):
     graph: Graph
     backend: str
     reason: str | None
+    # The outputs before any rewrite: what plain gather and scatter would compute.
+    traced: tuple[Node, ...]
 
 
 class Unfused(NamedTuple):
@@ -34,21 +36,30 @@ class Unfused(NamedTuple):
 
 
 _record: ContextVar[list[Ran | Unfused] | None] = ContextVar("fanin_record", default=None)
+_libraries: ContextVar[tuple[str, ...]] = ContextVar("fanin_libraries", default=_INTERNAL)
 
 
 @contextmanager
-def recording() -> Iterator[list[Ran | Unfused]]:
+def recording(libraries: tuple[str, ...] = ()) -> Iterator[list[Ran | Unfused]]:
+    """Work in a module whose name starts with one of `libraries` is put down to the line that called it."""
     events: list[Ran | Unfused] = []
-    token = _record.set(events)
+    token, libraries_token = _record.set(events), _libraries.set(_INTERNAL + libraries)
     try:
         yield events
     finally:
         _record.reset(token)
+        _libraries.reset(libraries_token)
 
 
-def note_run(program: Program, graph: Graph, backend: str, reason: str | None) -> None:
+def is_recording() -> bool:
+    return _record.get() is not None
+
+
+def note_run(
+    program: Program, graph: Graph, backend: str, reason: str | None, traced: tuple[Node, ...]
+) -> None:
     if (events := _record.get()) is not None:
-        events.append(Ran(program, graph, backend, reason))
+        events.append(Ran(program, graph, backend, reason, traced))
 
 
 def note_unfused(reason: str, file: str, line: int, edge_values: int = 0) -> None:
@@ -56,16 +67,20 @@ def note_unfused(reason: str, file: str, line: int, edge_values: int = 0) -> Non
         events.append(Unfused(reason, file, line, edge_values))
 
 
+def calling_line() -> tuple[str, int]:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_libraries.get()):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
 def note_fallback(func: Any, operands: Sequence[Node], edges: int) -> None:
     if _record.get() is None:
         return
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_INTERNAL):
-        frame = frame.f_back
     name = (
         getattr(getattr(func, "__self__", None), "__name__", None)
         if func.__name__ == "__get__"
         else func.__name__
     )
     stored = edges * sum(node.size for node in operands if node.domain == EDGE and node.op != "input")
-    note_unfused(f"{name} runs in torch", frame.f_code.co_filename, frame.f_lineno, stored)
+    note_unfused(f"{name} runs in torch", *calling_line(), stored)

@@ -48,6 +48,8 @@ class Trace:
         # If not, every value is computed at once: plain gather and scatter.
         self.is_lazy = is_lazy
         self.has_grad = torch.is_grad_enabled()
+        # Whether the function was given the graph's indices, and so may scatter by them.
+        self.has_indices = False
         self.tensors: list[Tensor] = []
         self.scalars: list[float] = []
         self.obstacle: str | None = None
