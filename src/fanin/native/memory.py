@@ -20,6 +20,7 @@ import torch
 SMALLEST_POOLED = 1 << 20
 _HUGE_PAGE = 1 << 21
 _SMALLEST_RECLAIMABLE = 1 << 26  # marking pages as reclaimable costs time, so small buffers go without
+_CPU = torch.device("cpu")
 _CAN_POOL = hasattr(mmap, "MAP_PRIVATE")
 
 
@@ -85,7 +86,7 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     """Like `torch.empty`, on the CPU."""
     size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST_POOLED or not _CAN_POOL:
-        return torch.empty(shape, dtype=dtype, device="cpu")
+        return torch.empty(shape, dtype=dtype, device=_CPU)
     region = _pool.take(-(-size // _HUGE_PAGE) * _HUGE_PAGE)
     owner = np.frombuffer(region, np.uint8, size)
     weakref.finalize(owner, _pool.give_back, region).atexit = False

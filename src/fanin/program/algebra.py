@@ -62,6 +62,10 @@ def factors(node: Node, depth: int = _DEEPEST_CHAIN) -> list[Node]:
     """Values whose product is `node`, after broadcasting."""
     if depth and node.op in ("mul", "expand"):
         return [factor for arg in node.args for factor in factors(arg, depth - 1)]
+    if depth and node.op == "reshape":
+        inner = factors(node.args[0], depth - 1)
+        if all(factor.size in (1, node.size) for factor in inner) and any(f.size == node.size for f in inner):
+            return [ir.reshape(factor, node.shape if factor.size == node.size else ()) for factor in inner]
     return [node]
 
 

@@ -89,7 +89,7 @@ def _shares(node: Node, g: Node) -> Sequence[Node | None]:
 
 
 def worth_keeping(results: Sequence[Node], seeds: Sequence[Node]) -> list[Node]:
-    """The reductions and products in a gradient that the forward pass can make, since no seed enters them.
+    """The reductions, products and products' operands in a gradient that the forward pass can make.
 
     All are per vertex or shared: whatever lives on edges is computed again.
     """
@@ -99,6 +99,7 @@ def worth_keeping(results: Sequence[Node], seeds: Sequence[Node]) -> list[Node]:
             seeded.add(node)
 
     def is_kept(node: Node) -> bool:
-        return node.op in ir.CONTRACTIONS and node.domain != EDGE and node not in seeded
+        is_costly = node.op in ir.CONTRACTIONS or (node.op == "cast" and node.domain != SHARED)
+        return is_costly and node.domain != EDGE and node not in seeded
 
     return [node for node in in_order(results, stop=is_kept) if is_kept(node)]

@@ -84,7 +84,7 @@ class Derivative:
         seeds = self._seeds(program.outputs, program.dtypes, len(program.inputs))
         results = [g for g in gradients(seeds, self._wanted) if g is not None]
         kept = worth_keeping(results, [seed for _, seed in seeds])
-        dtypes = [node.attr if node.op in ("matmul", "outer") else program.dtype for node in kept]
+        dtypes = [node.attr if node.op in ("matmul", "outer", "cast") else program.dtype for node in kept]
         self._kept = {
             node: ir.load(len(program.inputs) + i, node.domain, node.shape, dtype, True)
             for i, (node, dtype) in enumerate(zip(kept, dtypes, strict=True))

@@ -28,7 +28,7 @@ from fanin.program.algebra import (
 from fanin.program.ir import DESTINATION, EDGE, SOURCE, Node
 from fanin.program.linear import place_products, with_addends
 from fanin.program.reductions import variance
-from fanin.program.walk import in_order, transform
+from fanin.program.walk import behind, in_order, transform
 
 
 def optimise(roots: Sequence[Node], facts: GraphFacts, dtype: torch.dtype) -> list[Node]:
@@ -42,7 +42,16 @@ def optimise(roots: Sequence[Node], facts: GraphFacts, dtype: torch.dtype) -> li
     if any(node.op == "matmul" for node in in_order(roots)):
         roots = place_products(roots, facts)
     roots = transform(roots, lambda node: _simplified_reduction(node, facts) if node.op == "reduce" else node)
-    return with_addends(roots, dtype)
+    return transform(with_addends(roots, dtype), _with_marked_operand)
+
+
+def _with_marked_operand(node: Node) -> Node:
+    """A product's operand is stored anyway. The cast tells the gradient to keep it, not to make it again."""
+    if node.op == "matmul" and node.domain in (SOURCE, DESTINATION):
+        x = behind(node.args[0], ("reshape", "slice", "permute"))
+        if x.args and x.op not in ir.CONTRACTIONS:
+            return ir.rebuild(node, [ir.cast(node.args[0], node.attr), *node.args[1:]])
+    return node
 
 
 def _simplified_reduction(node: Node, facts: GraphFacts) -> Node:
@@ -75,7 +84,10 @@ def lower(roots: Sequence[Node], facts: GraphFacts, dtype: torch.dtype) -> list[
             return ir.gather(side, at_vertices(node, side, facts, masked=False))
         return node
 
-    for rule in (_without_detach, _narrow_factors_first, simplify, hoist):
+    def without_idle_cast(node: Node) -> Node:
+        return node.args[0] if node.op == "cast" and node.attr == dtype else node
+
+    for rule in (_without_detach, _narrow_factors_first, simplify, hoist, without_idle_cast):
         roots = transform(roots, rule)
     return with_addends(roots, dtype)
 

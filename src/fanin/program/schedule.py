@@ -14,7 +14,7 @@ from fanin.program.ir import DESTINATION, EDGE, SHARED, Node
 from fanin.program.phases import as_sweep, worth_storing
 from fanin.program.plan import Dense, Plan, Step, Sweep, Write
 from fanin.program.program import Program
-from fanin.program.walk import in_order, substitute, transform
+from fanin.program.walk import behind, in_order, substitute, transform
 
 _DENSE = ("matmul", "outer")
 _CHEAP_STEPS_PER_EDGE = 2
@@ -42,12 +42,6 @@ def _cost(plan: Plan) -> float:
     )
 
 
-def _behind(node: Node, views: Sequence[str]) -> Node:
-    while node.op in views:
-        node = node.args[0]
-    return node
-
-
 class _Turn(NamedTuple):
     """A future step: a dense one has no side."""
 
@@ -61,7 +55,7 @@ class _Scheduler:
 
     def __init__(self, program: Program, side: int) -> None:
         self.program, self.side = program, side
-        self.roots = [_behind(root, ["reshape"]) for root in transform(program.lowered, self._prepared)]
+        self.roots = [behind(root, ["reshape"]) for root in transform(program.lowered, self._prepared)]
         self.order = in_order(self.roots)
         self.jobs = self._find_jobs()
         self.narrow = worth_storing(self.order)
@@ -73,8 +67,7 @@ class _Scheduler:
             return ir.total(ir.reduce("sum", self.side, self.program.facts.domain(self.side), node.args[0]))
         if node.op in _DENSE and node.attr != self.program.dtype:
             is_stored = (
-                arg.domain == SHARED or _behind(arg, ["reshape"]).op in ("input", *_DENSE)
-                for arg in node.args
+                arg.domain == SHARED or behind(arg, ["reshape"]).op in ("input", *_DENSE) for arg in node.args
             )
             return ir.rebuild(
                 node, [a if s else ir.cast(a, node.attr) for a, s in zip(node.args, is_stored, strict=True)]
@@ -102,7 +95,7 @@ class _Scheduler:
                 if node.op == "gather" and node.attr != side:
                     read_across_edges(node.args[0], _CHEAP_STEPS_PER_EDGE)
         for arg in (arg for node in jobs if node.op in _DENSE for arg in node.args):
-            operand = _behind(arg, ["reshape", "slice", "permute"])
+            operand = behind(arg, ["reshape", "slice", "permute"])
             if operand.domain != SHARED and operand.op != "input":
                 self.blocking.add(operand)
         return jobs | self.blocking | {root for root in self.roots if root.domain != SHARED}

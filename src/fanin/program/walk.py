@@ -54,3 +54,10 @@ def transform_counting_uses(
         new[node] = rule(rebuilt, uses) or rebuilt
         uses[new[node]] = max(uses[new[node]], uses[node])
     return [new[root] for root in roots]
+
+
+def behind(node: Node, views: Sequence[str]) -> Node:
+    """What `node` is a view of."""
+    while node.op in views:
+        node = node.args[0]
+    return node

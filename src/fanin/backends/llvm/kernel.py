@@ -35,7 +35,7 @@ class Word(enum.IntEnum):
 
     STAGE = 0
     HUB_TABLE = enum.auto()
-    FIRST_TOTAL = enum.auto()
+    FIRST_HUB_TOTAL = enum.auto()
     WORK_PER_JOB = enum.auto()
     ROWS = enum.auto()
     EDGES = enum.auto()
@@ -191,7 +191,9 @@ class _Generator:
                 row = row._replace(streamed_bytes=math.gcd(value.size, step) * row.dtype.itemsize)
             values.store(value, values.near, row, block)
         for value, buffer in self.sweep.totals:
-            line = block.integer("add", span.job, self.word(Word.FIRST_TOTAL))
+            line = block.integer(
+                "add", span.job, self.word(Word.FIRST_HUB_TOTAL) if self.variant.for_hubs else 0
+            )
             row = values.tile_of(value, self._row(block, buffer, line), block)
             for positions, offset, count in values.pieces(value):
                 so_far = row.load(block, offset, count, len(positions), self.element)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,7 +24,7 @@ from fanin.program.program import Program
 # A job is worth handing to another thread from about this many vector operations.
 _SMALLEST_JOB = 1 << 13
 _JOBS_PER_THREAD, _JOBS_WITH_TOTALS = 16, 128
-_CACHE_LINE = 64
+_APART = 128  # bytes between what two threads write, so that they share no pair of cache lines
 _SMALLEST_STREAMED = 1 << 23
 
 
@@ -65,54 +65,63 @@ class LlvmBackend(KernelBackend):
             super().sum_over_rows(left, right, out)
 
 
+class _Shares(NamedTuple):
+    """How a sweep divides one graph among the threads."""
+
+    kernel: jit.Kernel
+    words: list[int]
+    jobs: int
+    team: int
+    hubs: Hubs | None
+
+
 class _SweepLaunch:
     def __init__(self, sweep: Sweep, target: jit.Target) -> None:
         self.sweep, self.target = sweep, target
         self.kernels: dict[Variant, jit.Kernel] = {}
-        self.scratch_width = scratch_width(sweep)
+        self.scratch_per_edge = scratch_width(sweep) * sweep.dtype.itemsize
         self.totals = [buffer for _, buffer in sweep.totals]
         self.stored = [buffer for buffer in sweep.targets if buffer.domain != SHARED]
-        self.bytes_per_row = max(
-            (node.size * node.attr.dtype.itemsize for _, node in sweep.writes), default=0
-        )
-        self.cost = (
-            2
-            + sum(-(-node.size // 16) for node in (*sweep.reads, *self.stored) if node.domain != SHARED) // 2
-        )
+        self.widest_write = max((node.size * node.attr.dtype.itemsize for _, node in sweep.writes), default=0)
+        rows = [node for node in (*sweep.reads, *self.stored) if node.domain != SHARED]
+        self.cost = 2 + sum(-(-node.size // 16) for node in rows) // 2
 
     def _kernel(self, variant: Variant) -> jit.Kernel:
         if variant not in self.kernels:
             self.kernels[variant] = jit.Kernel(generate(self.sweep, variant, self.target), self.target)
         return self.kernels[variant]
 
-    def __call__(self, graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
-        sweep, sizes = self.sweep, (*graph.sizes, graph.num_edges)
-        words = [0] * len(Word)
-        words[Word.ROWS] = work = sizes[sweep.side]
-        alive: list[Any] = []
-        hubs, longest = None, 0
+    def _share_out(self, graph: Graph, available: int) -> _Shares:
+        sweep, words, hubs = self.sweep, [0] * len(Word), None
+        words[Word.ROWS] = work = graph.sizes[sweep.side]
+        variant = Variant(graph._ends.dtype, streams=work * self.widest_write >= _SMALLEST_STREAMED)
         if sweep.phases:
             rows = graph._rows(sweep.side)
-            hubs, longest = rows.hubs, min(rows.longest, rows.hub_degree)
-            work = work * ROW_COST + rows.num_edges
+            hubs, work = rows.hubs, work * ROW_COST + rows.num_edges
             words[Word.EDGES], words[Word.HUB_DEGREE] = rows.num_edges, rows.hub_degree
             words[Word.POINTERS], words[Word.NEIGHBORS] = rows.pointers.data_ptr(), rows.neighbors.data_ptr()
             if sweep.needs_edge_ids:
                 words[Word.EDGE_IDS] = rows.edge_ids.data_ptr()
             if sweep.needs_positions:
                 words[Word.POSITIONS] = graph._destination_positions().data_ptr()
+            if self.scratch_per_edge:
+                size = min(rows.longest, rows.hub_degree) * self.scratch_per_edge
+                words[Word.SCRATCH_PER_THREAD] = (size // _APART + 2) * _APART
         # Only a total depends on where the jobs begin, so only then must they ignore the thread count.
-        most = _JOBS_WITH_TOTALS if self.totals else _JOBS_PER_THREAD * torch.get_num_threads()
-        jobs = min(work * self.cost // _SMALLEST_JOB or 1, most)
+        most = _JOBS_WITH_TOTALS if self.totals else _JOBS_PER_THREAD * available
+        words[Word.FIRST_HUB_TOTAL] = jobs = min(work * self.cost // _SMALLEST_JOB or 1, most)
         words[Word.WORK_PER_JOB] = -(-work // jobs)
-        team = threads.team_for(jobs)
-        if self.scratch_width:
-            words[Word.SCRATCH_PER_THREAD] = size = (
-                longest * self.scratch_width * sweep.dtype.itemsize | 127
-            ) + 129
-            alive.append(memory.empty((team * size,), torch.uint8))
-            words[Word.SCRATCH] = alive[-1].data_ptr()
+        return _Shares(self._kernel(variant), words, jobs, min(available, jobs), hubs)
 
+    def __call__(self, graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
+        sweep, sizes, available = self.sweep, (*graph.sizes, graph.num_edges), torch.get_num_threads()
+        if (shares := graph._derived.get((self, available))) is None:
+            shares = graph._derived[self, available] = self._share_out(graph, available)
+        words = shares.words.copy()
+        alive = []
+        if self.scratch_per_edge:
+            alive.append(memory.empty((shares.team * words[Word.SCRATCH_PER_THREAD],), torch.uint8))
+            words[Word.SCRATCH] = alive[-1].data_ptr()
         for node in sweep.scalars:
             words += struct.unpack("q", struct.pack("d", scalars[node.attr]))
         for node in sweep.reads:
@@ -120,34 +129,27 @@ class _SweepLaunch:
                 tensor = graph._degree(node.attr)
                 stride = tensor.itemsize
             else:
-                tensor, stride = with_plain_rows(
-                    buffers[node.attr.number], node.domain != SHARED and node.size
-                )
+                width = 0 if node.domain == SHARED else node.size
+                tensor, stride = with_plain_rows(buffers[node.attr.number], width)
                 alive.append(tensor)
             words += (tensor.data_ptr(), stride)
         for node in self.stored:
-            tensor = buffers[node.attr.number] = memory.empty(
-                (sizes[node.domain], *node.shape), node.attr.dtype
-            )
-            words += (tensor.data_ptr(), node.size * node.attr.dtype.itemsize)
-        # Each job adds to a line of its own, padded so that no two threads share a cache line.
-        lines = jobs + (len(hubs.rows) if hubs else 0)
-        partials = [
-            torch.zeros(lines, node.size + _CACHE_LINE // 2, dtype=sweep.dtype, device="cpu")
-            for node in self.totals
-        ]
-        for tensor in partials:
-            words += (tensor.data_ptr(), tensor.stride(0) * tensor.itemsize)
+            number, dtype = node.attr[:2]
+            tensor = buffers[number] = memory.empty((sizes[node.domain], *node.shape), dtype)
+            words += (tensor.data_ptr(), node.size * dtype.itemsize)
+        partials = []
+        for node in self.totals:
+            # Each job adds to a line of its own.
+            lines = shares.jobs + (len(shares.hubs.rows) if shares.hubs else 0)
+            partials.append(memory.empty((lines, node.size + _APART // 4), sweep.dtype).zero_())
+            words += (partials[-1].data_ptr(), partials[-1].stride(0) * sweep.dtype.itemsize)
 
-        index = graph._ends.dtype
-        streams = sizes[sweep.side] * self.bytes_per_row >= _SMALLEST_STREAMED
-        threads.run(self._kernel(Variant(index, False, streams)), words, jobs, team)
-        if hubs:
-            words[Word.FIRST_TOTAL] = jobs
-            self._run_hubs(hubs, Variant(index, for_hubs=True), words)
+        threads.run(shares.kernel, words, shares.jobs, shares.team)
+        if shares.hubs:
+            self._run_hubs(shares.hubs, Variant(graph._ends.dtype, for_hubs=True), words)
         for node, tensor in zip(self.totals, partials, strict=True):
-            total = buffers[node.attr.number] = torch.empty(node.shape, dtype=sweep.dtype, device="cpu")
-            add_lines(tensor, total)
+            buffers[node.attr.number] = memory.empty(node.shape, sweep.dtype)
+            add_lines(tensor, buffers[node.attr.number])
 
     def _run_hubs(self, hubs: Hubs, variant: Variant, words: list[int]) -> None:
         sweep = self.sweep
