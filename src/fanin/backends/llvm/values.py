@@ -18,6 +18,12 @@ from fanin.program.phases import WIDEST_STORED_ON_EDGES
 
 # The element of the flattened row that each lane holds.
 Positions = tuple[int, ...]
+# Operands are followed by recursion, at five or more Python frames each.
+_DEEPEST = 50
+
+
+class _TooDeep(Exception):
+    """Its arguments name a value that must be made first, from the top of the stack."""
 
 
 @dataclass
@@ -57,6 +63,7 @@ class Values:
         self.side, self.element, self.lanes, self.tiling, self.scalar = side, element, lanes, tiling, scalar
         self.first_group, self.groups = tile
         self.shared, self.tile, self.near = places
+        self._depth = 0
 
     def extent(self, node: Node) -> int:
         return node.size // self.tiling.groups * self.groups if node in self.tiling.split else node.size
@@ -92,8 +99,25 @@ class Values:
         if node.domain == SHARED:
             place = self.tile if node in self.tiling.split else self.shared
         if (node, positions) not in place.known:
-            place.known[node, positions] = self._make(node, place, positions)
+            self._learn(node, place, positions)
         return place.known[node, positions].within(asker)
+
+    def _learn(self, node: Node, place: Place, positions: Positions) -> None:
+        if self._depth == _DEEPEST:
+            raise _TooDeep(node, place, positions)
+        pending = [(node, place, positions)]
+        while pending:
+            node, place, positions = pending[-1]
+            self._depth += 1
+            try:
+                place.known[node, positions] = self._make(node, place, positions)
+                pending.pop()
+            except _TooDeep as deeper:
+                if self._depth > 1:
+                    raise
+                pending.append(deeper.args)
+            finally:
+                self._depth -= 1
 
     def _operand(self, node: Node, position: int, place: Place, positions: Positions) -> Lanes:
         table = sources(node, position)
