@@ -50,6 +50,10 @@ class _Runner:
             # Inference tensors count no versions, so a change in place between two steps would go unseen.
             with torch.inference_mode(False), torch.no_grad():
                 return self(graph, args, kwargs)
+        if torch._C._is_tracing():
+            raise NotImplementedError(
+                "torch.jit.trace cannot see into Fanin's kernels; export fanin.restore(model) instead"
+            )
         extent = Extent(graph)
         while True:
             if self.obstacle is not None:
@@ -65,13 +69,14 @@ class _Runner:
                 if trace.obstacle is None or not trace.is_lazy:
                     raise
             obstacle, changed = trace.obstacle, trace.changed
-            trace.tensors.clear()
+            if changed is not None:
+                trace.tensors.clear()
             del trace
             # Running again is right only if the changed tensor was the function's own, and so is now gone.
             if changed is not None and changed() is not None:
                 raise RuntimeError(
-                    "a vertex program changed a tensor in place after reading it and before using what it read; "
-                    "change a copy instead"
+                    "a vertex program changed a tensor in place after reading it and before using what it "
+                    "read; change a copy instead"
                 )
             self.obstacle = obstacle
 

@@ -57,7 +57,12 @@ class Extent:
                 destinations if sources is None else sources,
                 sources if destinations is None else destinations,
             )
-            self._graph = as_graph(self._edges, None if sizes[SOURCE] is None else sizes)
+            try:
+                self._graph = as_graph(self._edges, None if sizes[SOURCE] is None else sizes)
+            except IndexError as error:
+                if (sources is None) == (destinations is None):
+                    raise
+                raise IndexError(f"{error}. If the graph is bipartite, pass a fanin.Graph") from None
             self._guessed = [side for side in (SOURCE, DESTINATION) if self.rows[side] is None]
             self.rows[:EDGE] = self._graph.sizes
         return self._graph

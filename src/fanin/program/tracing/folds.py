@@ -35,7 +35,7 @@ def _folded_node(fold: Fold, x: Node, axes: Shape, keepdim: bool) -> Node:
 
 
 def _folded(fold: Fold, x: Any, dim: Any, keepdim: bool, dtype: Any = None) -> StandIn:
-    if dtype is not None:
+    if dtype is not None or type(keepdim) is not bool:
         raise Unfusable
     axes = _axes(x, dim)
     return x.trace.make(_folded_node(fold, x.node, axes, keepdim), x.kind)

@@ -8,12 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fanin.program import ir
 from fanin.program.ir import EDGE, SHARED, Node, apply, where
 from fanin.program.tracing.operands import broadcast_nodes, lead_of, promoted
 from fanin.program.tracing.standin import (
+    RULES,
     StandIn,
     Unfusable,
     floating,
@@ -35,13 +37,36 @@ def pointwise(build: Callable[..., Node], *operands: Any, result: torch.dtype | 
     return lead.trace.make(build(*broadcast_nodes(lead, operands, kind)), result or kind)
 
 
-def _unary(build: Callable[[Node], Node], *names: str) -> None:
+def _unary(build: Callable[[Node], Node], *names: str, takes_inplace: bool = False) -> None:
     build = ir.cached(build)
 
-    @rule(*names)
-    def handler(input: Any, inplace: bool = False) -> StandIn:
-        result = floating(input).trace.make(build(input.node), input.kind)
-        return overwrite(input, result) if inplace else result
+    def handler(input: Any) -> StandIn:
+        return floating(input).trace.make(build(input.node), input.kind)
+
+    rule(*names)(handler)
+    if takes_inplace:
+        RULES[getattr(F, names[0])] = lambda input, inplace=False: (
+            overwrite(input, handler(input)) if inplace else handler(input)
+        )
+
+
+def _tensors(*operands: Any) -> tuple[Any, ...]:
+    if not all(isinstance(operand, Tensor) for operand in operands):
+        raise Unfusable
+    return operands
+
+
+def _numbers(*settings: Any) -> tuple[Any, ...]:
+    if any(isinstance(setting, Tensor) for setting in settings):
+        raise Unfusable
+    return settings
+
+
+def _subtract(input: Any, other: Any) -> StandIn:
+    result = pointwise(_op("sub"), input, other)
+    if any(x is True or x is False or getattr(x, "dtype", None) is torch.bool for x in (input, other)):
+        raise Unfusable
+    return result
 
 
 def _binary(build: Callable[[Node, Node], Node], *names: str, result: torch.dtype | None = None) -> None:
@@ -53,7 +78,7 @@ def _op(name: str) -> Callable[..., Node]:
 
 
 def _activation(build: Callable[..., Node], inplace: bool, input: Any, *settings: Any) -> StandIn:
-    result = pointwise(build, floating(input), *settings)
+    result = pointwise(build, floating(input), *_numbers(*settings))
     return overwrite(input, result) if inplace else result
 
 
@@ -70,25 +95,13 @@ def _is(value: Node) -> Node:
 
 
 for _name in (
-    *(
-        "abs",
-        "floor",
-        "ceil",
-        "round",
-        "trunc",
-        "sqrt",
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "sigmoid",
-        "tanh",
-        "erf",
-    ),
-    *("sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan", "relu"),
+    *("floor", "ceil", "round", "trunc", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "erf"),
+    *("sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan"),
 ):
     _unary(_op(_name), _name)
-_unary(_op("abs"), "__abs__", "absolute")
+_unary(_op("abs"), "abs", "__abs__", "absolute")
+_unary(_op("sigmoid"), "sigmoid", "expit")
+_unary(_op("relu"), "relu", takes_inplace=True)
 _unary(lambda x: -x, "neg", "negative", "__neg__")
 _unary(lambda x: x * x, "square")
 _unary(lambda x: 1 / x, "reciprocal")
@@ -96,33 +109,41 @@ _unary(lambda x: 1 / apply("sqrt", x), "rsqrt")
 _unary(lambda x: (x > 0) - (x < 0) + apply("floor", where(x < x, x, 0.0)), "sign", "sgn")
 _unary(lambda x: apply("log", x) * (1 / math.log(2)), "log2")
 _unary(lambda x: apply("log", x) * (1 / math.log(10)), "log10")
-_unary(lambda x: x * apply("sigmoid", x), "silu")
-_unary(lambda x: x * apply("tanh", _softplus(x)), "mish")
+_unary(lambda x: x * apply("sigmoid", x), "silu", takes_inplace=True)
+_unary(lambda x: x * apply("tanh", _softplus(x)), "mish", takes_inplace=True)
 _unary(lambda x: -_softplus(-x), "logsigmoid")
 _unary(lambda x: x / (apply("abs", x) + 1), "softsign")
-_unary(lambda x: _elu(x, _SELU_ALPHA, x) * _SELU_SCALE, "selu")
-_unary(lambda x: where(x <= 0, 0.0, where(x >= 6, 6.0, x)), "relu6")
+_unary(lambda x: _elu(x, _SELU_ALPHA, x) * _SELU_SCALE, "selu", takes_inplace=True)
+_unary(lambda x: where(x <= 0, 0.0, where(x >= 6, 6.0, x)), "relu6", takes_inplace=True)
 
 _binary(_op("add"), "__add__")
 _binary(lambda a, b: b + a, "__radd__")
-_binary(_op("sub"), "__sub__")
-_binary(lambda a, b: b - a, "__rsub__", "rsub")
+rule("__sub__")(_subtract)
+rule("__rsub__", "rsub")(lambda input, other: _subtract(other, input))
 _binary(_op("mul"), "mul", "multiply", "__mul__")
 _binary(lambda a, b: b * a, "__rmul__")
 _binary(_op("div"), "div", "divide", "true_divide", "__truediv__")
 _binary(lambda a, b: b / a, "__rtruediv__")
 _binary(lambda a, b: apply("pow", b, a), "__rpow__")
-_binary(_op("atan2"), "atan2")
+rule("atan2")(lambda input, other: pointwise(_op("atan2"), *_tensors(input, other)))
 for _name, _build in {
     **{name: _op(name) for name in ("lt", "le", "eq", "ne")},
     "gt": lambda a, b: a > b,
     "ge": lambda a, b: a >= b,
 }.items():
     _binary(_build, _name, f"__{_name}__", result=torch.bool)
-_binary(lambda a, b: _is(a) * _is(b), "logical_and", result=torch.bool)
-_binary(lambda a, b: apply("maximum", _is(a), _is(b)), "logical_or", result=torch.bool)
-rule("logical_not")(lambda input: pointwise(lambda a: apply("eq", a, 0.0), input, result=torch.bool))
-rule("isnan")(lambda input: pointwise(lambda a: apply("ne", a, a), input, result=torch.bool))
+
+
+def _predicate(build: Callable[..., Node], name: str) -> None:
+    rule(name)(lambda *operands: pointwise(build, *_tensors(*operands), result=torch.bool))
+
+
+_predicate(lambda a, b: _is(a) * _is(b), "logical_and")
+_predicate(lambda a, b: apply("maximum", _is(a), _is(b)), "logical_or")
+_predicate(lambda a: apply("eq", a, 0.0), "logical_not")
+_predicate(lambda a: apply("ne", a, a), "isnan")
+_predicate(lambda a: apply("eq", apply("abs", a), math.inf), "isinf")
+_predicate(lambda a: apply("abs", a) < math.inf, "isfinite")
 
 
 def _on_truths(build: Callable[..., Node], name: str) -> None:
@@ -139,11 +160,7 @@ _on_truths(lambda a: 1 - a, "__invert__")
 
 
 def _extreme(op: str, *names: str) -> None:
-    @rule(*names)
-    def handler(input: Any, other: Any) -> StandIn:
-        if not isinstance(other, Tensor):  # a dimension
-            raise Unfusable
-        return pointwise(_op(op), input, other)
+    rule(*names)(lambda input, other: pointwise(_op(op), *_tensors(input, other)))
 
 
 _extreme("maximum", "maximum", "max")
@@ -152,25 +169,25 @@ _extreme("minimum", "minimum", "min")
 
 @rule("add")
 def _add(input: Any, other: Any, *, alpha: float = 1) -> StandIn:
-    return (
-        pointwise(_op("add"), input, other)
-        if alpha == 1
-        else pointwise(lambda a, b, c: a + b * c, input, other, alpha)
-    )
+    if _numbers(alpha) == (1,):
+        return pointwise(_op("add"), input, other)
+    return pointwise(lambda a, b, c: a + b * c, floating(input), other, alpha)
 
 
 @rule("sub", "subtract")
 def _sub(input: Any, other: Any, *, alpha: float = 1) -> StandIn:
-    return pointwise(_op("sub"), input, other) if alpha == 1 else _add(input, other, alpha=-alpha)
+    return _subtract(input, other) if _numbers(alpha) == (1,) else _add(input, other, alpha=-alpha)
 
 
 @rule("addcmul")
 def _addcmul(input: Any, tensor1: Any, tensor2: Any, *, value: float = 1) -> StandIn:
-    return pointwise(lambda a, b, c, d: a + b * c * d, input, tensor1, tensor2, value)
+    return pointwise(lambda a, b, c, d: a + b * c * d, *_tensors(input, tensor1, tensor2), *_numbers(value))
 
 
 @rule("lerp")
 def _lerp(input: Any, end: Any, weight: Any) -> StandIn:
+    if input.dtype != end.dtype or getattr(weight, "dtype", input.dtype) != input.dtype:
+        raise Unfusable
     return pointwise(lambda a, b, w: a + (b - a) * w, input, end, weight)
 
 
@@ -205,7 +222,10 @@ method("where", lambda input, condition, other: _where(condition, input, other))
 
 @rule("masked_fill")
 def _masked_fill(input: Any, mask: Any, value: Any) -> StandIn:
-    return _where(mask, value, input)
+    result = _where(mask, value, input)
+    if result.kind != input.dtype or getattr(value, "ndim", 0):
+        raise Unfusable
+    return result
 
 
 @rule("clamp", "clip")
@@ -226,6 +246,8 @@ rule("clamp_max")(lambda input, max: _clamp(input, None, max))
 
 @rule("hardtanh")
 def _hardtanh(input: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> StandIn:
+    if _numbers(min_val) > _numbers(max_val):
+        raise Unfusable
     return _activation(
         lambda x, a, b: where(x <= a, a, where(x >= b, b, x)), inplace, input, min_val, max_val
     )
@@ -239,7 +261,7 @@ def _leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False)
 @rule("prelu")
 def _prelu(input: Any, weight: Tensor) -> StandIn:
     rank = len(standing(input).node.shape)
-    if weight.dim() != 1 or weight.dtype != input.kind or not rank:
+    if not rank or weight.shape not in ((1,), input.node.shape[:1]) or weight.dtype != input.kind:
         raise Unfusable
     return pointwise(_op("leaky_relu"), input, weight.reshape(-1, *[1] * (rank - 1)))
 
@@ -251,6 +273,8 @@ def _elu_rule(input: Any, alpha: float = 1.0, inplace: bool = False) -> StandIn:
 
 @rule("celu")
 def _celu(input: Any, alpha: float = 1.0, inplace: bool = False) -> StandIn:
+    if _numbers(alpha) == (0,):
+        raise Unfusable
     return _activation(lambda x, a: _elu(x, a, x / a), inplace, input, alpha)
 
 

@@ -43,6 +43,10 @@ def _linear(input: Any, weight: Any, bias: Any = None) -> StandIn:
 def _matmul(input: Any, other: Any) -> StandIn:
     lead = lead_of((input, other))
     kind = _product_dtype(lead, input, other)
+    if not input.dim() or not other.dim():
+        raise Unfusable
+    if input.size(-1) != other.size(-min(other.dim(), 2)):  # `einsum` would broadcast a size of 1
+        raise Unfusable
     if input.dim() >= 3 and other.dim() == input.dim():
         batch = "abcdef"[: input.dim() - 2]
         return _einsum(f"{batch}ij,{batch}jk->{batch}ik", input, other)
@@ -70,7 +74,7 @@ def _subscripts(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     """The letters of each operand and of the result, with digits in place of an ellipsis."""
     given, arrow, result = equation.replace(" ", "").partition("->")
     terms = given.split(",")
-    if not arrow or len(terms) != len(ranks):
+    if not arrow or any(map(str.isdigit, equation)) or len(terms) != len(ranks):
         raise Unfusable
     hidden = [rank - len(term) + 3 if "..." in term else 0 for term, rank in zip(terms, ranks, strict=True)]
     digits = "0123456789"[: max(hidden)]

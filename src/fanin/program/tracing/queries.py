@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 
-from fanin.program.tracing.standin import StandIn, Unfusable, function, method
+from fanin.program.tracing.standin import StandIn, Unfusable, call, function, method
 
 
 def _shape(x: StandIn) -> torch.Size:
+    if not torch.is_grad_enabled():
+        x.trace.check_outside_custom_function()
     return torch.Size((x.trace.extent.size(x.node.domain), *x.node.shape))
 
 
@@ -40,7 +42,7 @@ for _name, _getter in {
     "layout": lambda x: torch.strided,
     "is_sparse": lambda x: False,
     "is_nested": lambda x: False,
-    "mT": lambda x: x.transpose(-1, -2),
+    "mT": lambda x: x.transpose(-1, -2) if x.ndim > 1 else call(None, torch.Tensor.mT.__get__, (x,), {}),
 }.items():
     setattr(StandIn, _name, property(_getter))
 

@@ -19,13 +19,13 @@ from fanin.program.tracing.standin import StandIn, Unfusable, feature_axis, func
 def _integers(values: Sequence[Any]) -> Shape:
     """Sizes, given one by one or as a sequence."""
     values = values[0] if len(values) == 1 and isinstance(values[0], tuple | list) else values
-    if not all(type(value) is int for value in values):
+    if not values or not all(type(value) is int for value in values):
         raise Unfusable
     return tuple(values)
 
 
 def _row_shape(x: StandIn, sizes: Shape) -> Shape:
-    if not sizes or (sizes[0] != -1 and sizes[0] != x.shape[0]):
+    if sizes[0] != -1 and sizes[0] != x.shape[0]:
         raise Unfusable
     return sizes[1:]
 
@@ -260,14 +260,14 @@ for _name, _handler in {
     "permute": _permute,
     "repeat": _repeat,
     "__getitem__": _getitem,
-    "select": lambda input, dim, index: _along(input, dim, index),
+    "select": lambda input, dim, index: _along(input, dim, *_integers([index])),
     "narrow": _narrow,
     "split": _split,
     "chunk": _chunk,
     "unbind": _unbind,
     "to": _to,
-    "type_as": _to,
-    "contiguous": standing,
+    "type_as": lambda input, other: _to(input, other.device, other.dtype),
+    **dict.fromkeys(("contiguous", "positive", "__pos__"), standing),
     "detach": lambda input: view_of(standing(input), ir.apply("detach", input.node)),
     "full_like": _filled_like,
     "zeros_like": lambda input: _filled_like(input, 0),

@@ -53,7 +53,12 @@ def call(handler: Callable[..., Any] | None, func: Any, args: Any, kwargs: dict[
     if handler is not None:
         try:
             return handler(*args, **kwargs)
-        except (Unfusable, ShapeError, TypeError):  # a TypeError: an argument that the rule does not take
+        except (
+            Unfusable,
+            ShapeError,
+            TypeError,
+            AttributeError,
+        ):  # the last two: an argument of another type
             pass
     found = find_all((args, kwargs))
     if not found:

@@ -88,12 +88,16 @@ class Trace:
         self.obstacle = reason
         raise Restart
 
+    def check_outside_custom_function(self) -> None:
+        """Torch sees no history on a stand-in, so it would never call such a function's `backward`."""
+        if self.has_grad and not torch._C._is_fwd_grad_enabled():
+            self.give_up("it calls a custom autograd.Function")
+
     def fall_back(self, func: Any, operands: list[StandIn]) -> None:
         """Makes real tensors of the operands of a function that the tracer does not know."""
         if func in _AUTOGRAD:
             self.give_up("it uses autograd on its own values")
-        if self.has_grad and not torch._C._is_fwd_grad_enabled():
-            self.give_up("it calls a custom autograd.Function")
+        self.check_outside_custom_function()
         events.note_fallback(func, [value.node for value in operands], self.extent.rows[EDGE] or 0)
         self.realise(operands)
 
@@ -176,6 +180,8 @@ class Trace:
         turned = set(map(id, values))
         self._alive = [ref for ref in self._alive if ref() is not None and id(ref()) not in turned]
         with torch._C.DisableTorchFunctionSubclass():
+            if any(value._use_count() > 1 or weakref.getweakrefcount(value) for value in values):
+                self.give_up("a checkpoint or a weak reference holds one of its values")
             for value, real in zip(values, reals, strict=True):
                 torch.utils.swap_tensors(value, real)
 

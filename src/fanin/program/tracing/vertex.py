@@ -98,8 +98,8 @@ class Vertex:
             if x.trace is trace and x.node.domain == domain:
                 return x.node
             if x.trace is trace and EDGE not in (domain, x.node.domain):
-                if trace.extent.rows[domain] is not None:
-                    trace.extent.require(x.node.domain, trace.extent.size(domain), what)
+                if (rows := trace.extent.rows[domain]) is not None:
+                    trace.extent.has_rows(x.node.domain, rows)
                 trace.extent.require(domain, x.shape[0], what)
                 return x.node
             if x.trace is trace:
@@ -110,6 +110,8 @@ class Vertex:
                 )
                 raise ValueError(f"{what} must have one row per {needed}")
             x.trace.realise([x])
+        if not trace.is_lazy:
+            trace.has_grad = torch.is_grad_enabled()
         if not is_plain(x) and not (
             isinstance(x, Tensor) and not x.is_floating_point() and x.layout is torch.strided
         ):
