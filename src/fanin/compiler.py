@@ -13,12 +13,13 @@ from fanin.backends import autograd
 from fanin.backends.selection import choose
 from fanin.graph import Graph
 from fanin.program.algebra import GraphFacts
-from fanin.program.ir import DESTINATION, SOURCE, Node
+from fanin.program.ir import DESTINATION, EDGE, SOURCE, Node
 from fanin.program.program import compile_trace
 from fanin.program.tracing import Restart, Trace, Vertex, events
 from fanin.program.tracing.extent import Extent, WrongGuess
 from fanin.program.walk import in_order
 
+_FEW_EDGE_VALUES = 1 << 21
 _PLAIN_FACTS = (GraphFacts(is_square=False), GraphFacts(is_square=True))
 
 
@@ -82,8 +83,12 @@ class _Runner:
 
 
 @functools.lru_cache(maxsize=1024)
-def _multiplies_matrices(outputs: tuple[Node, ...]) -> bool:
-    return any(node.op == "matmul" for node in in_order(outputs))
+def _widest_if_it_multiplies(outputs: tuple[Node, ...]) -> int | None:
+    """The widest value on edges. Only a program with a matrix product gains from knowing its graph."""
+    nodes = in_order(outputs)
+    if not any(node.op == "matmul" for node in nodes):
+        return None
+    return max((node.size for node in nodes if node.domain == EDGE), default=0)
 
 
 def _run(
@@ -95,9 +100,10 @@ def _run(
 ) -> Sequence[Tensor]:
     sources, destinations = graph.sizes
     facts = _PLAIN_FACTS[sources == destinations]
-    if _multiplies_matrices(outputs):
+    if (widest := _widest_if_it_multiplies(outputs)) is not None:
         covers = (graph._covers(SOURCE), graph._covers(DESTINATION))
-        facts = GraphFacts(sources == destinations, covers, sources < destinations)
+        has_few_edges = widest * graph.num_edges <= _FEW_EDGE_VALUES
+        facts = GraphFacts(sources == destinations, covers, sources < destinations, has_few_edges)
     program = compile_trace(outputs, dtypes, facts)
     backend, reason = choose(program, graph.device)
     events.note_run(program, graph, backend.name, reason, outputs)

@@ -7,6 +7,7 @@ take the pages of large idle ones back whenever it needs them.
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import mmap
 import os
@@ -20,7 +21,8 @@ import torch
 SMALLEST_POOLED = 1 << 20
 _HUGE_PAGE = 1 << 21
 _SMALLEST_RECLAIMABLE = 1 << 26  # marking pages as reclaimable costs time, so small buffers go without
-_CPU = torch.device("cpu")
+_KEPT_SCRATCH = 1 << 20
+_local = threading.local()
 _CAN_POOL = hasattr(mmap, "MAP_PRIVATE")
 
 
@@ -82,16 +84,30 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: setattr(_pool, "lock", threading.Lock()))
 
 
+@functools.cache
+def _model(dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty(0, dtype=dtype, device="cpu")
+
+
 def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     """Like `torch.empty`, on the CPU."""
     size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST_POOLED or not _CAN_POOL:
-        return torch.empty(shape, dtype=dtype, device=_CPU)
+        return _model(dtype).new_empty(*shape or [()])  # half the time of `torch.empty`
     region = _pool.take(-(-size // _HUGE_PAGE) * _HUGE_PAGE)
     owner = np.frombuffer(region, np.uint8, size)
     weakref.finalize(owner, _pool.give_back, region).atexit = False
     storage = torch.from_numpy(owner).untyped_storage()
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape)
+    return _model(dtype).new_empty(0).set_(storage, 0, shape)
+
+
+def scratch(size: int) -> torch.Tensor:
+    """At least `size` bytes, which are this thread's until it asks again."""
+    if size > _KEPT_SCRATCH:
+        return empty((size,), torch.uint8)
+    if not hasattr(_local, "scratch"):
+        _local.scratch = torch.empty(_KEPT_SCRATCH, dtype=torch.uint8, device="cpu")
+    return _local.scratch
 
 
 def empty_cache() -> None:

@@ -23,6 +23,8 @@ class GraphFacts(NamedTuple):
     # For each side: every vertex has an edge, so nothing needs masking.
     covers: tuple[bool, bool] = (False, False)
     has_fewer_sources: bool = False
+    # The widest value on all the edges together is no larger than a tile.
+    has_few_edges: bool = False
 
     def domain(self, side: int) -> int:
         return DESTINATION if self.is_square else side

@@ -217,6 +217,8 @@ def reshape(x: Node, shape: Shape) -> Node:
 def permute(x: Node, order: Shape) -> Node:
     if x.op == "permute":
         return permute(x.args[0], tuple(x.attr[axis] for axis in order))
+    if x.op == "outer" and order == (1, 0):
+        return outer(x.args[1], x.args[0], x.attr)
     shape, moved = tuple(x.shape[axis] for axis in order), [axis for axis in order if x.shape[axis] != 1]
     return reshape(x, shape) if moved == sorted(moved) else _node("permute", (x,), order, x.domain, shape)
 

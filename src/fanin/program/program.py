@@ -13,7 +13,7 @@ from fanin.program.algebra import GraphFacts
 from fanin.program.gradient import gradients, worth_keeping
 from fanin.program.ir import EDGE, Node
 from fanin.program.rewrites import lower, optimise
-from fanin.program.walk import in_order, substitute
+from fanin.program.walk import behind, in_order, substitute
 
 
 class Program:
@@ -54,8 +54,15 @@ class Program:
         return lower(self.outputs, self.facts, self.dtype)
 
     @functools.cached_property
-    def multiplies_on_edges(self) -> bool:
-        return any(node.op == "matmul" and node.domain == EDGE for node in self.nodes)
+    def needs_edge_tiles(self) -> bool:
+        """Whether storing its products on edges would take much more memory than its inputs do."""
+
+        def is_like_an_input(product: Node) -> bool:
+            x = behind(product.args[0], ("reshape",))
+            return x.op == "input" and product.size <= 2 * x.size
+
+        products = [node for node in self.nodes if node.op == "matmul" and node.domain == EDGE]
+        return not self.facts.has_few_edges and not all(map(is_like_an_input, products))
 
     def derivative(self, wanted: tuple[bool, ...]) -> Derivative:
         if wanted not in self._derivatives:

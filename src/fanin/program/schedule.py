@@ -58,7 +58,9 @@ class _Scheduler:
         self.roots = [behind(root, ["reshape"]) for root in transform(program.lowered, self._prepared)]
         self.order = in_order(self.roots)
         self.jobs = self._find_jobs()
-        self.narrow = worth_storing(self.order)
+        self.narrow = (
+            worth_storing(self.order) - {node for node in self.order if node.op in _DENSE} - self.blocking
+        )
         self.home: dict[Node, int] = {}
         self.turns: list[_Turn] = []
 
@@ -89,26 +91,28 @@ class _Scheduler:
             else:
                 self.blocking.add(node)
 
-        messages = [(node.args[0], node.attr[1]) for node in jobs if node.op == "reduce"]
-        for message, side in messages + [(root, self.side) for root in self.roots if root.domain == EDGE]:
-            for node in in_order([message], stop=lambda node: node.op == "gather"):
-                if node.op == "gather" and node.attr != side:
-                    read_across_edges(node.args[0], _CHEAP_STEPS_PER_EDGE)
         for arg in (arg for node in jobs if node.op in _DENSE for arg in node.args):
             operand = behind(arg, ["reshape", "slice", "permute"])
             if operand.domain != SHARED and operand.op != "input":
                 self.blocking.add(operand)
+        messages = [(node.args[0], node.attr[1]) for node in jobs if node.op == "reduce"]
+        messages += [(node, self.side) for node in (*self.roots, *self.blocking) if node.domain == EDGE]
+        for message, side in messages:
+            for node in in_order([message], stop=lambda node: node.op in ("gather", "matmul")):
+                if node.op == "gather" and node.attr != side:
+                    read_across_edges(node.args[0], _CHEAP_STEPS_PER_EDGE)
         return jobs | self.blocking | {root for root in self.roots if root.domain != SHARED}
 
     def _is_done(self, node: Node) -> bool:
-        return node in self.home and node.domain != EDGE
+        """Whether a sweep reads it from its buffer. A product's operand on edges is for the product alone."""
+        return node in self.home and (node.domain != EDGE or node.op in _DENSE)
 
     def _at_hand(self) -> dict[Node, bool]:
         """Which values follow from the stored ones without doing a job."""
         found: dict[Node, bool] = {}
         for node in self.order:
             is_free = node not in self.jobs and all(found[arg] for arg in node.args)
-            found[node] = is_free or not node.args or self._is_done(node)
+            found[node] = is_free or not node.args or node in self.made
         return found
 
     def _possible(self, side: int, with_edges: bool, at_hand: dict[Node, bool]) -> list[Node]:
@@ -126,7 +130,7 @@ class _Scheduler:
 
         def fits(job: Node) -> bool:
             if job.domain == EDGE:
-                return with_edges and side == self.side and ready[job]
+                return with_edges and side == self.side and ready[job] and job.op not in _DENSE
             value = job.args[0] if job.op == "total" else job
             return value.domain == self.program.facts.domain(side) and ready[value]
 
@@ -145,6 +149,7 @@ class _Scheduler:
             return sum(
                 job.attr[1] == side if job.op == "reduce" else job.domain == EDGE and side == self.side
                 for job in jobs
+                if job.op not in _DENSE
             )
 
         sides = (self.side, 1 - self.side)
@@ -194,7 +199,7 @@ class _Scheduler:
             is_own = (
                 root in self.jobs and root not in buffers and output.attr.dtype == self._stored_dtype(root)
             )
-            if is_own and root.domain != EDGE:
+            if is_own and root not in self.narrow:
                 buffers[root] = ir.load(output.attr.number, root.domain, root.shape, output.attr.dtype)
             if is_own or not (root.domain == SHARED or root.op in _DENSE):
                 writes[next(i for i, turn in enumerate(self.turns) if root in turn.jobs)].append(
@@ -203,28 +208,27 @@ class _Scheduler:
             else:
                 copies.append((root, output))
 
-        def reading_earlier_steps(values: list[Write], now: int) -> list[Write]:
+        def reading_earlier_steps(values: list[Write], now: int, is_dense: bool) -> list[Write]:
             def is_stored(node: Node) -> bool:
-                is_storable = node in self.narrow or (node.domain != EDGE and bool(node.args))
-                return is_storable and self.home.get(node, now) < now
+                is_storable = node in self.narrow or (node.args and (is_dense or self._is_done(node)))
+                return bool(is_storable) and self.home.get(node, now) < now
 
             stored = [node for node in in_order((value for value, _ in values), is_stored) if is_stored(node)]
             for node in stored:
                 if node not in buffers:
                     number, dtype = next(numbers), self._stored_dtype(node)
-                    is_edge = node.domain == EDGE
                     buffers[node] = (
                         ir.load_sorted(number, node.shape, dtype)
-                        if is_edge
+                        if node in self.narrow
                         else ir.load(number, node.domain, node.shape, dtype)
                     )
                     writes[self.home[node]].append((node, buffers[node]))
             loaded = substitute([value for value, _ in values], {node: buffers[node] for node in stored})
             return list(zip(loaded, (buffer for _, buffer in values), strict=True))
 
-        steps: list[Step] = [Dense(*write) for write in reading_earlier_steps(copies, len(self.turns))]
+        steps: list[Step] = [Dense(*write) for write in reading_earlier_steps(copies, len(self.turns), True)]
         for now, turn in reversed(list(enumerate(self.turns))):
-            values = reading_earlier_steps(writes[now], now)
+            values = reading_earlier_steps(writes[now], now, turn.side is None)
             if turn.side is None:
                 steps += [Dense(*write) for write in values]
             elif values:

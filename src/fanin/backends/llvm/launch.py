@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import itertools
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,9 +12,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fanin.backends.buffers import with_plain_rows
 from fanin.backends.llvm import products
-from fanin.backends.llvm.buffers import add_lines, with_plain_rows
 from fanin.backends.llvm.kernel import ROW_COST, Variant, Word, generate, reductions_of, scratch_width
+from fanin.backends.llvm.totals import add_lines
 from fanin.backends.plans import KernelBackend, Launch
 from fanin.graph import Graph
 from fanin.graph.rows import Hubs
@@ -24,7 +27,6 @@ from fanin.program.program import Program
 # A job is worth handing to another thread from about this many vector operations.
 _SMALLEST_JOB = 1 << 13
 _JOBS_PER_THREAD, _JOBS_WITH_TOTALS = 16, 128
-_APART = 128  # bytes between what two threads write, so that they share no pair of cache lines
 _SMALLEST_STREAMED = 1 << 23
 
 
@@ -53,16 +55,21 @@ class LlvmBackend(KernelBackend):
         return memory.empty(shape, dtype)
 
     def rows_by_matrix(self, left: Tensor, right: Tensor, addend: Tensor | None, out: Tensor) -> None:
-        if products.is_suited(*left.shape, right.shape[1], left.dtype, self.target):
+        if products.is_suited(left, right, self.target):
             products.rows_by_matrix(left, right, addend, out, self.target)
         else:
             super().rows_by_matrix(left, right, addend, out)
 
     def sum_over_rows(self, left: Tensor, right: Tensor, out: Tensor) -> None:
-        if products.is_suited(*left.shape, right.shape[1], left.dtype, self.target):
+        if products.is_suited(left, right, self.target):
             products.sum_over_rows(left, right, out, self.target)
         else:
             super().sum_over_rows(left, right, out)
+
+
+def _kept_apart(size: int) -> int:
+    """A size in bytes, padded so that two threads' memory shares no pair of cache lines."""
+    return -(-size // 128) * 128 + 128
 
 
 class _Shares(NamedTuple):
@@ -81,6 +88,8 @@ class _SweepLaunch:
         self.kernels: dict[Variant, jit.Kernel] = {}
         self.scratch_per_edge = scratch_width(sweep) * sweep.dtype.itemsize
         self.totals = [buffer for _, buffer in sweep.totals]
+        sizes = (_kept_apart(node.size * sweep.dtype.itemsize) for node in self.totals)
+        self.total_offsets = [0, *itertools.accumulate(sizes)]
         self.stored = [buffer for buffer in sweep.targets if buffer.domain != SHARED]
         self.widest_write = max((node.size * node.attr.dtype.itemsize for _, node in sweep.writes), default=0)
         rows = [node for node in (*sweep.reads, *self.stored) if node.domain != SHARED]
@@ -106,7 +115,7 @@ class _SweepLaunch:
                 words[Word.POSITIONS] = graph._destination_positions().data_ptr()
             if self.scratch_per_edge:
                 size = min(rows.longest, rows.hub_degree) * self.scratch_per_edge
-                words[Word.SCRATCH_PER_THREAD] = (size // _APART + 2) * _APART
+                words[Word.SCRATCH_PER_THREAD] = _kept_apart(size)
         # Only a total depends on where the jobs begin, so only then must they ignore the thread count.
         most = _JOBS_WITH_TOTALS if self.totals else _JOBS_PER_THREAD * available
         words[Word.FIRST_HUB_TOTAL] = jobs = min(work * self.cost // _SMALLEST_JOB or 1, most)
@@ -119,9 +128,14 @@ class _SweepLaunch:
             shares = graph._derived[self, available] = self._share_out(graph, available)
         words = shares.words.copy()
         alive = []
-        if self.scratch_per_edge:
-            alive.append(memory.empty((shares.team * words[Word.SCRATCH_PER_THREAD],), torch.uint8))
-            words[Word.SCRATCH] = alive[-1].data_ptr()
+        # Each job adds to lines of its own, one for each total. The threads' scratch follows them.
+        lines = shares.jobs + (len(shares.hubs.rows) if shares.hubs else 0)
+        line_bytes = lines * self.total_offsets[-1]
+        if line_bytes or self.scratch_per_edge:
+            alive.append(memory.scratch(line_bytes + shares.team * words[Word.SCRATCH_PER_THREAD]))
+            scratch = alive[0].data_ptr()
+            words[Word.SCRATCH] = scratch + line_bytes
+            ctypes.memset(scratch, 0, line_bytes)
         for node in sweep.scalars:
             words += struct.unpack("q", struct.pack("d", scalars[node.attr]))
         for node in sweep.reads:
@@ -137,19 +151,15 @@ class _SweepLaunch:
             number, dtype = node.attr[:2]
             tensor = buffers[number] = memory.empty((sizes[node.domain], *node.shape), dtype)
             words += (tensor.data_ptr(), node.size * dtype.itemsize)
-        partials = []
-        for node in self.totals:
-            # Each job adds to a line of its own.
-            lines = shares.jobs + (len(shares.hubs.rows) if shares.hubs else 0)
-            partials.append(memory.empty((lines, node.size + _APART // 4), sweep.dtype).zero_())
-            words += (partials[-1].data_ptr(), partials[-1].stride(0) * sweep.dtype.itemsize)
+        for offset in self.total_offsets[:-1]:
+            words += (scratch + offset, self.total_offsets[-1])
 
         threads.run(shares.kernel, words, shares.jobs, shares.team)
         if shares.hubs:
             self._run_hubs(shares.hubs, Variant(graph._ends.dtype, for_hubs=True), words)
-        for node, tensor in zip(self.totals, partials, strict=True):
-            buffers[node.attr.number] = memory.empty(node.shape, sweep.dtype)
-            add_lines(tensor, buffers[node.attr.number])
+        for node, offset in zip(self.totals, self.total_offsets, strict=False):
+            total = buffers[node.attr.number] = memory.empty(node.shape, sweep.dtype)
+            add_lines(scratch + offset, lines, self.total_offsets[-1], total)
 
     def _run_hubs(self, hubs: Hubs, variant: Variant, words: list[int]) -> None:
         sweep = self.sweep

@@ -1,281 +1,85 @@
 """The two matrix products of a layer: many rows by a small matrix, and that matrix's gradient.
 
 On these shapes torch's BLAS reaches less than half of an AMD processor's rate, and its results depend on the
-thread count. Both are one loop: a block of results stays in registers while the shared axis goes by.
+thread count.
 """
 
 from __future__ import annotations
 
-import enum
 import functools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fanin.backends.llvm.buffers import add_lines, in_memory, with_plain_rows
-from fanin.backends.llvm.lanes import ELEMENTS, Lanes
-from fanin.backends.llvm.storage import CACHE_LINE, Row
+from fanin.backends.buffers import in_memory, with_plain_rows
+from fanin.backends.llvm.product_kernel import ROWS_PER_BLOCK, Generator, Shape
+from fanin.backends.llvm.totals import add_lines
 from fanin.native import jit, memory, threads
-from fanin.native.code import Block, Function, Operand
 
-_LARGEST_MATRIX, _DEEPEST = 1 << 20, 4096
+_LARGEST_MATRIX, _DEEPEST = 1 << 21, 4096
 _SMALLEST_PRODUCT = 1 << 18  # multiplications; under this, compiling and launching cost more than they save
 _MULTIPLICATIONS_PER_JOB = 1 << 20
-_ROWS_PER_BLOCK = 48
-_MOST_PARTIAL_MATRICES = 32
-
-
-class _Word(enum.IntEnum):
-    ROWS = 0
-    ROWS_PER_JOB = enum.auto()
-    DEPTH = enum.auto()
-    LEFT = enum.auto()
-    LEFT_STRIDE = enum.auto()
-    RIGHT = enum.auto()
-    RIGHT_STRIDE = enum.auto()
-    OUT = enum.auto()
-    RIGHT_COLUMN_STRIDE = enum.auto()
-    ADDEND = enum.auto()
-    ADDEND_STRIDE = enum.auto()
-    PACKED = enum.auto()
-
-
-class _Shape(NamedTuple):
-    width: int
-    dtype: torch.dtype
-    target: jit.Target
-
-    @property
-    def lanes(self) -> int:
-        return self.target.vector_bytes // self.dtype.itemsize
-
-    @property
-    def panel(self) -> int:
-        """The columns that one block of registers holds."""
-        vectors = -(-self.width // self.lanes)
-        panels = -(-vectors // (self.target.registers // 8))
-        return -(-vectors // panels) * self.lanes
-
-    @property
-    def height(self) -> int:
-        return 6 if self.panel * 8 > self.lanes * self.target.registers * 3 // 4 else 8
-
-
-class _Generator:
-    def __init__(self, shape: _Shape) -> None:
-        self.shape, self.code = shape, Function()
-        self.element, self.size = ELEMENTS[shape.dtype], shape.dtype.itemsize
-        self.thread = threads.thread_number(self.code)
-
-    def row(self, block: Block, word: _Word, index: Operand, column: Operand = 0) -> str:
-        start = block.offset(self.code.word(word, "ptr"), index, self.code.word(word + 1))
-        return block.offset(start, column, self.size)
-
-    def panels(self, block: Block) -> Iterator[tuple[Block, Operand, int]]:
-        width, panel = self.shape.width, self.shape.panel
-        with block.loop(0, width - width % panel, panel) as (column, body):
-            if width >= panel:
-                yield body, column, panel
-        if width % panel:
-            yield block, width - width % panel, width % panel
-
-    def job_rows(self, block: Block, job: str) -> tuple[str, str]:
-        first = block.integer("mul", job, self.code.word(_Word.ROWS_PER_JOB))
-        stop = block.integer("add", first, self.code.word(_Word.ROWS_PER_JOB))
-        return first, block.integer("smin", stop, self.code.word(_Word.ROWS))
-
-    def clamped(self, block: Block, first: str, stop: Operand) -> list[str]:
-        """A block's indices. Past the end the last is repeated, which writes the same result again."""
-        last = block.integer("sub", stop, 1)
-        return [block.integer("smin", block.integer("add", first, i), last) for i in range(self.shape.height)]
-
-    def block_of_results(
-        self,
-        block: Block,
-        steps: tuple[Operand, Operand],
-        operands: Callable[[Block, str], tuple[list[str], str]],
-        columns: int,
-        addends: list[str] | None,
-        outs: list[str],
-    ) -> None:
-        """`operands` gives, for one step, the address of each row's factor and of the columns' factors."""
-        lanes, dtype = self.shape.lanes, self.shape.dtype
-        pieces = [(offset, min(lanes, columns - offset)) for offset in range(0, columns, lanes)]
-        zero = Lanes.filled(block, self.element, lanes, 0.0)
-        slots = [[self.code.variable(zero.type) for _ in pieces] for _ in outs]
-
-        def load(where: Block, address: str, piece: tuple[int, int]) -> Lanes:
-            return Row(address, dtype).load(where, *piece, lanes, self.element)
-
-        def read(where: Block, slot: str) -> Lanes:
-            return Lanes(where, self.element, lanes, where.let(f"load {zero.type}, ptr {slot}"))
-
-        for line in slots:
-            for slot in line:
-                block.do(f"store {zero}, ptr {slot}")
-        for address in addends or outs:
-            for offset in range(0, columns * self.size, CACHE_LINE):
-                block.prefetch(block.address("i8", address, offset))
-        with block.loop(*steps) as (step, body):
-            lefts, right = operands(body, step)
-            vectors = [load(body, right, piece) for piece in pieces]
-            for left, line in zip(lefts, slots, strict=True):
-                factor = Row(left, dtype).load(body, 0, 1, 1, self.element).shuffle([0] * lanes)
-                for vector, slot in zip(vectors, line, strict=True):
-                    body.do(f"store {factor.multiply_add(vector, read(body, slot))}, ptr {slot}")
-        # Every addend is read before any result is written, since they may be the same memory.
-        results = [[read(block, slot) for slot in line] for line in slots]
-        for address, values in zip(addends or (), results, strict=False):
-            values[:] = [
-                value + load(block, address, piece) for value, piece in zip(values, pieces, strict=True)
-            ]
-        for out, values in zip(outs, results, strict=True):
-            for value, piece in zip(values, pieces, strict=True):
-                Row(out, dtype).store(block, *piece, value)
-
-    def rows_by_matrix(self, has_addend: bool) -> None:
-        code, shape, size = self.code, self.shape, self.size
-        depth, padded = code.word(_Word.DEPTH), -(-shape.width // shape.panel) * shape.panel
-        # Each thread lays the matrix out for itself, one panel after another.
-        packed = code.offset(
-            code.word(_Word.PACKED, "ptr"), self.thread, code.integer("mul", depth, padded * size)
-        )
-        for block, first, columns in self.panels(code):
-            with block.loop(0, depth) as (k, body):
-                line = body.offset(
-                    body.offset(packed, body.integer("mul", first, depth), size), k, shape.panel * size
-                )
-                source = self.row(body, _Word.RIGHT, k)
-                with body.loop(0, columns) as (j, inner):
-                    address = inner.offset(
-                        source, inner.integer("add", first, j), code.word(_Word.RIGHT_COLUMN_STRIDE)
-                    )
-                    value = inner.let(f"load {self.element}, ptr {address}")
-                    inner.do(f"store {self.element} {value}, ptr {inner.offset(line, j, size)}")
-
-        with threads.job_loop(code, self.thread) as (job, whole):
-            start, stop = self.job_rows(whole, job)
-            for block, column, columns in self.panels(whole):
-                panel = block.offset(packed, block.integer("mul", column, depth), size)
-                with block.loop(start, stop, shape.height) as (first, body):
-                    rows = self.clamped(body, first, stop)
-                    lefts = [self.row(body, _Word.LEFT, row) for row in rows]
-                    later = self.row(body, _Word.LEFT, body.integer("add", first, 2 * shape.height))
-
-                    def operands(
-                        inner: Block, k: str, lefts: list[str] = lefts, panel: str = panel, later: str = later
-                    ) -> tuple[list[str], str]:
-                        inner.prefetch(inner.offset(later, k, shape.height * size))
-                        return [inner.offset(left, k, size) for left in lefts], inner.offset(
-                            panel, k, shape.panel * size
-                        )
-
-                    addends = (
-                        [self.row(body, _Word.ADDEND, row, column) for row in rows] if has_addend else None
-                    )
-                    out = body.offset(code.word(_Word.OUT, "ptr"), column, size)
-                    outs = [body.offset(out, row, shape.width * size) for row in rows]
-                    self.block_of_results(body, (0, depth), operands, columns, addends, outs)
-
-    def sum_over_rows(self) -> None:
-        code, shape, size = self.code, self.shape, self.size
-        depth = code.word(_Word.DEPTH)
-        with threads.job_loop(code, self.thread) as (job, whole):
-            partial = whole.offset(
-                code.word(_Word.OUT, "ptr"), whole.integer("mul", job, depth), shape.width * size
-            )
-            with whole.loop(0, whole.integer("mul", depth, shape.width)) as (i, body):
-                body.do(f"store {self.element} 0.0, ptr {body.offset(partial, i, size)}")
-            start, stop = self.job_rows(whole, job)
-            with whole.loop(start, stop, _ROWS_PER_BLOCK) as (first, rows):
-                last = rows.integer("smin", rows.integer("add", first, _ROWS_PER_BLOCK), stop)
-                for block, column, columns in self.panels(rows):
-                    with block.loop(0, depth, shape.height) as (k, body):
-                        lines = self.clamped(body, k, depth)
-                        lefts = [body.offset(code.word(_Word.LEFT, "ptr"), line, size) for line in lines]
-                        # In turn, the blocks ask for each line of the panel's next rows.
-                        turn = body.integer(
-                            "urem", body.integer("udiv", k, shape.height), -(-columns * size // CACHE_LINE)
-                        )
-                        later = body.offset(
-                            self.row(body, _Word.RIGHT, _ROWS_PER_BLOCK, column), turn, CACHE_LINE
-                        )
-                        later_left = self.row(body, _Word.LEFT, _ROWS_PER_BLOCK, k)
-
-                        def operands(
-                            inner: Block,
-                            row: str,
-                            lefts: list[str] = lefts,
-                            column: Operand = column,
-                            later: str = later,
-                            later_left: str = later_left,
-                        ) -> tuple[list[str], str]:
-                            stride = code.word(_Word.LEFT_STRIDE)
-                            inner.prefetch(inner.offset(later, row, code.word(_Word.RIGHT_STRIDE)))
-                            inner.prefetch(inner.offset(later_left, row, stride))
-                            return [inner.offset(left, row, stride) for left in lefts], self.row(
-                                inner, _Word.RIGHT, row, column
-                            )
-
-                        out = body.offset(partial, column, size)
-                        outs = [body.offset(out, line, shape.width * size) for line in lines]
-                        self.block_of_results(body, (first, last), operands, columns, outs, outs)
+_MOST_PARTIAL_MATRICES, _LARGEST_PARTIALS = 32, 1 << 23
 
 
 @functools.lru_cache(maxsize=256)
-def _kernel(shape: _Shape, has_addend: bool | None) -> jit.Kernel:
-    generator = _Generator(shape)
-    if has_addend is None:
-        generator.sum_over_rows()
-    else:
-        generator.rows_by_matrix(has_addend)
-    return jit.Kernel(generator.code, shape.target)
+def _rows_by_matrix_kernel(
+    width: int, dtype: torch.dtype, target: jit.Target, has_addend: bool
+) -> jit.Kernel:
+    generator = Generator(Shape(width, dtype, target))
+    generator.rows_by_matrix(has_addend)
+    return jit.Kernel(generator.code, target)
 
 
-def is_suited(rows: int, depth: int, width: int, dtype: torch.dtype, target: jit.Target) -> bool:
+@functools.lru_cache(maxsize=256)
+def _sum_over_rows_kernel(width: int, dtype: torch.dtype, target: jit.Target) -> jit.Kernel:
+    generator = Generator(Shape(width, dtype, target))
+    generator.sum_over_rows()
+    return jit.Kernel(generator.code, target)
+
+
+@functools.lru_cache(maxsize=256)
+def _padded_width(width: int, dtype: torch.dtype, target: jit.Target) -> int:
+    return Shape(width, dtype, target).padded_width
+
+
+def is_suited(left: Tensor, right: Tensor, target: jit.Target) -> bool:
     """Elsewhere torch does better: it has matrix units for half precision and on Apple's processors."""
-    fits = (
-        depth * width <= _LARGEST_MATRIX and depth <= _DEEPEST and rows * depth * width >= _SMALLEST_PRODUCT
-    )
-    return (
-        fits
-        and rows >= _ROWS_PER_BLOCK
-        and dtype.itemsize >= 4
-        and target.is_x86
-        and target.vector_bytes >= 32
-    )
+    (rows, depth), width = left.shape, right.shape[1]
+    fits = depth * width <= _LARGEST_MATRIX and depth <= _DEEPEST
+    is_worth_it = rows >= ROWS_PER_BLOCK and rows * depth * width >= _SMALLEST_PRODUCT
+    return fits and is_worth_it and left.itemsize >= 4 and target.vector_bytes >= 32
 
 
 def rows_by_matrix(
     left: Tensor, right: Tensor, addend: Tensor | None, out: Tensor, target: jit.Target
 ) -> None:
     """`out = left @ right + addend`, where `addend` may be one row, or `out` itself."""
-    (rows, depth), width, size = left.shape, right.shape[1], left.itemsize
-    shape = _Shape(width, left.dtype, target)
-    per_job = _ROWS_PER_BLOCK * min(max(_MULTIPLICATIONS_PER_JOB // (_ROWS_PER_BLOCK * depth * width), 2), 64)
+    (rows, depth), width, dtype = left.shape, right.shape[1], left.dtype
+    per_job = ROWS_PER_BLOCK * min(max(_MULTIPLICATIONS_PER_JOB // (ROWS_PER_BLOCK * depth * width), 2), 64)
     jobs = -(-rows // per_job)
-    team = threads.team_for(jobs)
-    packed, right = memory.empty((team, depth, width + shape.panel), left.dtype), in_memory(right)
-    left, stride = with_plain_rows(left, depth)
-    words = [rows, per_job, depth, left.data_ptr(), stride, right.data_ptr(), right.stride(0) * size]
-    words += (out.data_ptr(), right.stride(1) * size, 0, 0, packed.data_ptr())
+    team, size = threads.team_for(jobs), dtype.itemsize
+    packed = memory.scratch(team * depth * _padded_width(width, dtype, target) * size)
+    (left, stride), right = with_plain_rows(left, depth), in_memory(right)
+    down, across = right.stride()
+    words = [rows, per_job, depth, left.data_ptr(), stride, right.data_ptr(), down * size, out.data_ptr()]
+    words += (across * size, packed.data_ptr())
     if addend is not None:
         addend, stride = with_plain_rows(addend, width)
-        words[_Word.ADDEND], words[_Word.ADDEND_STRIDE] = addend.data_ptr(), stride * (addend.shape[0] > 1)
-    threads.run(_kernel(shape, addend is not None), words, jobs, team)
+        words += (addend.data_ptr(), stride if addend.shape[0] > 1 else 0)
+    threads.run(_rows_by_matrix_kernel(width, dtype, target, addend is not None), words, jobs, team)
 
 
 def sum_over_rows(left: Tensor, right: Tensor, out: Tensor, target: jit.Target) -> None:
     """`out = left.T @ right`"""
-    (rows, depth), width = left.shape, right.shape[1]
-    # Adding up the jobs' matrices must stay a small part of the work.
-    jobs = min(max(rows // 1024, 2), rows * depth * width // _MULTIPLICATIONS_PER_JOB, _MOST_PARTIAL_MATRICES)
-    jobs = jobs // 2 * 2 or 1
-    partials = out if jobs == 1 else memory.empty((jobs, depth * width), left.dtype)
+    (rows, depth), width, dtype = left.shape, right.shape[1], left.dtype
+    matrix = depth * width
+    # Adding up the jobs' matrices must stay a small part of the work, and of the memory.
+    jobs = min(max(rows // 1024, 2), rows * matrix // _MULTIPLICATIONS_PER_JOB, _LARGEST_PARTIALS // matrix)
+    jobs = min(jobs, _MOST_PARTIAL_MATRICES) // 2 * 2 or 1
+    partials = out if jobs == 1 else memory.scratch(jobs * matrix * dtype.itemsize)
     (left, left_stride), (right, right_stride) = with_plain_rows(left, depth), with_plain_rows(right, width)
     words = (rows, -(-rows // jobs), depth, left.data_ptr(), left_stride, right.data_ptr(), right_stride)
-    threads.run(_kernel(_Shape(width, left.dtype, target), None), (*words, partials.data_ptr()), jobs)
+    threads.run(_sum_over_rows_kernel(width, dtype, target), (*words, partials.data_ptr()), jobs)
     if jobs > 1:
-        add_lines(partials, out)
+        add_lines(partials.data_ptr(), jobs, matrix * dtype.itemsize, out)

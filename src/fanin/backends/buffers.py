@@ -1,0 +1,33 @@
+"""Tensors as kernels need them."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from fanin.native import memory
+
+
+def _copied(tensor: Tensor) -> Tensor:
+    shape = tuple(tensor.shape)
+    return (memory.empty(shape, tensor.dtype) if tensor.is_cpu else tensor.new_empty(shape)).copy_(tensor)
+
+
+def in_memory(tensor: Tensor, alignment: int = 1) -> Tensor:
+    """Undoes torch's lazy negation and its zeros that have no memory, and copies what starts out of line."""
+    address = tensor.data_ptr()
+    return _copied(tensor) if tensor.is_neg() or not address or address % alignment else tensor
+
+
+def with_plain_rows(tensor: Tensor, width: int, alignment: int = 1) -> tuple[Tensor, int]:
+    """The tensor or a copy whose rows are contiguous, and the bytes from one row to the next.
+
+    A `width` of 0 means that the whole tensor is one row.
+    """
+    tensor = in_memory(tensor, alignment)
+    if tensor.is_contiguous():
+        return tensor, width * tensor.itemsize
+    if width and tensor[0].is_contiguous():
+        return tensor, tensor.stride(0) * tensor.itemsize
+    if width and tensor.stride(0) == 0:
+        return tensor[:1].contiguous(), 0
+    return _copied(tensor), width * tensor.itemsize
