@@ -22,13 +22,13 @@ def write_folder(folder: Path, edges: str = EDGES, labels: str = LABELS, feature
 
 
 def write_communities(folder: Path, sparse: bool = True) -> Path:
-    """Three classes. Held-out nodes have features of pure noise, so only their edges tell their class."""
+    """Three classes. Held-out nodes have blank features, so only their incoming edges tell their class."""
     random = np.random.default_rng(0)
     nodes = np.arange(150)
     y = nodes % 3
     x = (random.random((150, 40)) < 0.05).astype(np.float32)
     x[nodes[:90], y[:90]] = 3
-    x[90:, :3] = 0
+    x[90:] = 0
     sources = 3 * random.integers(30, size=(150, 5)) + y[:, None]
     edges = [f"{source},{node}\n" for node in nodes for source in sources[node]]
     splits = ["none"] * 60 + ["train"] * 50 + ["val"] * 20 + ["test"] * 20

@@ -7,7 +7,7 @@ MODELS = ("gcn", "sage", "gat")
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults were chosen by validation accuracy on citation, co-authorship and co-purchase graphs."""
+    """The defaults were chosen by validation accuracy on Cora, Citeseer and PubMed."""
 
     model: str = "gcn"
     layers: int = 2
@@ -15,8 +15,8 @@ class Settings:
     epochs: int = 200
     seed: int = 0
     learning_rate: float = 0.01
-    dropout: float = 0.5
-    weight_penalty: float = 1.0
+    dropout: float = 0.7
+    weight_penalty: float = 0.5
     """Weight decay times the number of training examples: the more labels, the weaker the decay."""
 
     def __post_init__(self) -> None:

@@ -1,0 +1,5 @@
+import sys
+
+from fanin.cli import main
+
+sys.exit(main())

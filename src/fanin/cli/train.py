@@ -1,0 +1,93 @@
+"""Train a node classifier, keep the epoch that does best on validation, and report its test accuracy.
+
+The folder holds three files:
+  edges.csv      the columns source and target
+  features.npz   one row per node, from scipy.sparse.save_npz or numpy.savez
+  labels.csv     the columns node, label and split (train, val, test or none)
+
+A node's id is the number of its row of features, from 0.
+"""
+
+import argparse
+from dataclasses import asdict, fields
+from typing import Any
+
+from fanin.training.settings import MODELS, Settings
+
+SUMMARY = "train a node classifier on a folder of edges, features and labels"
+EXAMPLE = "fanin train data/cora --model gat --seed 1"
+
+_COUNTS = {
+    "layers": "number of layers",
+    "hidden": "width of the hidden layers",
+    "epochs": "passes over the training nodes",
+    "seed": "fixes the initial weights and dropout",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="the folder with the three files")
+    parser.add_argument(
+        "--model", type=str.lower, choices=MODELS, default=Settings.model, help="(default: %(default)s)"
+    )
+    for name, meaning in _COUNTS.items():
+        default = getattr(Settings, name)
+        parser.add_argument(
+            f"--{name}", type=int, default=default, metavar="N", help=f"{meaning} (default: {default})"
+        )
+    parser.add_argument("--directed", action="store_true", help="send messages from source to target only")
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = vars(arguments)
+    settings = Settings(
+        **{field.name: given[field.name] for field in fields(Settings) if field.name in given}
+    )
+
+    # The files are read before torch is loaded, so that a mistake in them is reported at once.
+    from fanin.io import read_folder
+
+    data = read_folder(arguments.folder, directed=arguments.directed)
+
+    from tqdm import tqdm
+
+    from fanin.training.loop import Epoch
+    from fanin.training.nodes import classify_nodes
+
+    # disable=None shows the bar only when standard error is a terminal.
+    with tqdm(total=settings.epochs, unit="epoch", leave=False, disable=None) as bar:
+
+        def show(epoch: Epoch) -> None:
+            status = f"loss {epoch.training_loss:.3f}, validation {epoch.validation.metric:.1%}"
+            bar.set_postfix_str(status, refresh=False)
+            bar.update()
+
+        finished = classify_nodes(data, settings, show)
+
+    return {
+        "test_accuracy": finished.test.metric,
+        "validation_accuracy": finished.best.validation.metric,
+        "best_epoch": finished.best.number,
+        "seconds": finished.seconds,
+        "nodes": data.num_nodes,
+        "edges": data.edge_index.shape[1],
+        "features": data.x.shape[1],
+        "classes": len(data.classes),
+        "splits": {split: len(nodes) for split, nodes in data.splits.items()},
+        "directed": arguments.directed,
+        "settings": asdict(settings),
+    }
+
+
+def describe(result: dict[str, Any]) -> str:
+    direction = "directed" if result["directed"] else "counting both directions"
+    return _REPORT.format(**result, direction=direction)
+
+
+_REPORT = """\
+Graph       {nodes:,} nodes, {edges:,} edges ({direction}), {features:,} features
+Labels      {classes:,} classes; {splits[train]:,} train, {splits[val]:,} val, {splits[test]:,} test
+Model       {settings[model]}, depth {settings[layers]}, width {settings[hidden]}
+Training    {seconds:.1f} s, kept epoch {best_epoch} of {settings[epochs]}
+Validation  {validation_accuracy:.1%}
+Test        {test_accuracy:.1%}"""

@@ -1,0 +1,65 @@
+"""Classifying the nodes of one graph."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from fanin.graph import Graph
+from fanin.io import NodeData
+from fanin.nn.models import GAT, GCN, GraphSAGE
+from fanin.training.features import prepare_features
+from fanin.training.loop import Epoch, Run, Score, fit
+from fanin.training.settings import Settings
+
+_MOST_HEADS = 4
+
+
+class NodeClassification:
+    """Cross-entropy on the whole graph, one step an epoch. The metric is accuracy."""
+
+    def __init__(self, data: NodeData) -> None:
+        self.graph = Graph(torch.from_numpy(data.edge_index), num_nodes=data.num_nodes)
+        self.x = prepare_features(data.x, data.splits["train"])
+        self.num_classes = len(data.classes)
+        self._nodes = {split: torch.from_numpy(nodes) for split, nodes in data.splits.items()}
+        self._labels = {split: torch.from_numpy(data.y[nodes]) for split, nodes in data.splits.items()}
+
+    @property
+    def num_training_examples(self) -> int:
+        return len(self._nodes["train"])
+
+    def losses(self, model: nn.Module) -> Iterator[Tensor]:
+        yield nn.functional.cross_entropy(self._logits(model, "train"), self._labels["train"])
+
+    def score(self, model: nn.Module, split: str) -> Score:
+        logits, labels = self._logits(model, split), self._labels[split]
+        correct = int((logits.argmax(dim=1) == labels).sum())
+        return Score(nn.functional.cross_entropy(logits, labels).item(), correct / len(labels))
+
+    def _logits(self, model: nn.Module, split: str) -> Tensor:
+        return model(self.x, self.graph).index_select(0, self._nodes[split])
+
+
+def classify_nodes(
+    data: NodeData, settings: Settings, on_epoch: Callable[[Epoch], None] | None = None
+) -> Run:
+    """Train a new model on `data`. The seed fixes the result, and torch's own generator is left as it was."""
+    task = NodeClassification(data)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.seed)
+        return fit(_new_model(task, settings), task, settings, on_epoch)
+
+
+def _new_model(task: NodeClassification, settings: Settings) -> nn.Module:
+    stacks: dict[str, Callable[..., nn.Module]] = {
+        "gcn": GCN,
+        "sage": GraphSAGE,
+        "gat": partial(GAT, heads=math.gcd(settings.hidden, _MOST_HEADS)),
+    }
+    # A document survives the loss of most of its words; a few dense measurements do not.
+    input_dropout = settings.dropout if task.x.layout == torch.sparse_csr else 0.0
+    shape = (task.x.shape[1], settings.hidden, settings.layers, task.num_classes)
+    return stacks[settings.model](*shape, settings.dropout, input_dropout=input_dropout)
