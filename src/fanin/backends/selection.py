@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -29,8 +30,10 @@ class Backend(Protocol):
         """The program's outputs, as new tensors. The inputs have been checked."""
 
 
-NAMES = ("llvm", "torch")
-_chosen: ContextVar[str | None] = ContextVar("fanin_backend", default=None)
+NAMES = ("llvm", "triton", "torch")
+_OLDEST_GPU = (8, 0)
+_NO_TRITON = "Triton is not installed (on Linux: pip install 'fanin[gpu]')"
+_chosen: ContextVar[str | Backend | None] = ContextVar("fanin_backend", default=None)
 
 
 @functools.cache
@@ -39,15 +42,25 @@ def named(name: str) -> Backend:
         from fanin.backends.llvm import LlvmBackend
 
         return LlvmBackend()
+    if name == "triton":
+        if importlib.util.find_spec("triton") is None:
+            raise ModuleNotFoundError(_NO_TRITON, name="triton")
+        from fanin.backends.triton import TritonBackend
+
+        return TritonBackend()
     from fanin.backends.torch import TorchBackend
 
     return TorchBackend()
 
 
 @contextmanager
-def use_backend(name: str) -> Iterator[None]:
-    """Runs the programs called inside on "llvm" or "torch". Their backward passes follow, wherever they run."""
-    if name not in NAMES:
+def use_backend(name: str | Backend) -> Iterator[None]:
+    """Runs the programs called inside on "llvm", "triton" or "torch", and their backward passes too.
+
+    By default the device decides. On CPU tensors "triton" runs in Triton's interpreter, which is for tests.
+    A back end may also be given as an object, such as `TritonBackend(schedule)`.
+    """
+    if name not in NAMES and not hasattr(name, "runs_on"):
         raise ValueError(f"unknown back end {name!r}; choose from {', '.join(NAMES)}")
     token = _chosen.set(name)
     try:
@@ -61,11 +74,25 @@ def choose(program: Program, device: torch.device) -> tuple[Backend, str | None]
     return _choose(program, device, _chosen.get())
 
 
+def _obstacle(device: torch.device) -> str | None:
+    """Why no kernel can run on a device."""
+    if device.type == "cpu":
+        return None
+    if device.type != "cuda":
+        return f"no kernels are generated for {device.type} tensors"
+    if importlib.util.find_spec("triton") is None:
+        return _NO_TRITON
+    if torch.version.hip or torch.cuda.get_device_capability(device) < _OLDEST_GPU:
+        return "Triton kernels need an NVIDIA GPU of compute capability 8.0 or later"
+    return None
+
+
 @functools.lru_cache(maxsize=1024)
-def _choose(program: Program, device: torch.device, name: str | None) -> tuple[Backend, str | None]:
-    if name is None and device.type != "cpu":
-        return named("torch"), f"no kernels are generated for {device.type} tensors"
-    backend = named(name or "llvm")
+def _choose(program: Program, device: torch.device, name: str | Backend | None) -> tuple[Backend, str | None]:
+    if name is None and (obstacle := _obstacle(device)):
+        return named("torch"), obstacle
+    name = name or ("llvm" if device.type == "cpu" else "triton")
+    backend = named(name) if isinstance(name, str) else name
     if not backend.runs_on(device):
         raise ValueError(f"the {backend.name} back end cannot run on device {device}")
     reason = backend.refusal(program)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -49,15 +50,22 @@ class Rows:
 
     @cached_property
     def hubs(self) -> Hubs | None:
-        if self.longest <= self.hub_degree:
+        """As a CPU's threads share them."""
+        return self.cut(
+            self.hub_degree, lambda edges: (-(-edges // _PIECES_PER_HUB)).clamp(min=_SMALLEST_HUB // 2)
+        )
+
+    def cut(self, hub_degree: int, piece_length: Callable[[Tensor], Tensor]) -> Hubs | None:
+        """The rows longer than `hub_degree`, each in pieces of a length that depends on its own."""
+        if self.longest <= hub_degree:
             return None
-        hubs = (self._degree > self.hub_degree).nonzero().flatten()
-        pieces: list[tuple[int, ...]] = []
-        rows = []
-        for row, start, stop in torch.stack([hubs, self.pointers[hubs], self.pointers[hubs + 1]], 1).tolist():
-            length = max(_SMALLEST_HUB // 2, -(-(stop - start) // _PIECES_PER_HUB))
-            cuts = range(start, stop, length)
-            span = (len(pieces), len(cuts))
-            rows.append((row, start, start, *span))
-            pieces += [(row, cut, min(cut + length, stop), *span) for cut in cuts]
-        return Hubs(hubs.new_tensor(pieces), hubs.new_tensor(rows))
+        rows = (self._degree > hub_degree).nonzero().flatten()
+        start, stop = self.pointers[rows].long(), self.pointers[rows + 1].long()
+        length = piece_length(stop - start)
+        count = -((start - stop) // length)
+        first = count.cumsum(0) - count
+        hubs, owner = torch.stack([rows, start, start, first, count], 1), torch.repeat_interleave(count)
+        pieces = hubs[owner]
+        pieces[:, 1] += (torch.arange(len(owner), device=owner.device) - first[owner]) * length[owner]
+        pieces[:, 2] = torch.minimum(pieces[:, 1] + length[owner], stop[owner])
+        return Hubs(pieces, hubs)
