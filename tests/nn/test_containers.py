@@ -5,7 +5,7 @@ import torch
 import torch_geometric.nn as pyg
 
 import fanin.nn
-from tests.nn.checks import DESTINATIONS, WIDTH, check, edges, features, weights
+from tests.nn.checks import DESTINATIONS, WIDTH, check, edges, features, twins, weights
 
 FEATURES = {"paper": features(), "author": features(DESTINATIONS, 5)}
 EDGES = {
@@ -62,6 +62,15 @@ def test_sequential():
         return pyg.Sequential("x, edge_index, weight", layers)
 
     check_model(build, features(), edges(), weights())
+
+
+def test_inside_a_compiled_function():
+    def run(nn, layer, x):
+        return nn.global_max_pool(layer(x.sin(), edges()).tanh(), torch.arange(len(x)) % 3)
+
+    ours, theirs = twins("GCNConv", WIDTH, 4)
+    out = torch.compile(run, backend="eager")(fanin.nn, ours, features())
+    torch.testing.assert_close(out, run(pyg, theirs, features()))
 
 
 @pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv", "GATv2Conv", "GraphConv", "SGConv"])

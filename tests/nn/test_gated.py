@@ -16,6 +16,13 @@ def test_matches_pyg(out_channels, options):
         check(both, features(), matrix())
 
 
+def test_a_hook_on_the_cell_runs():
+    both = twins("GatedGraphConv", WIDTH, 2)
+    for layer in both:
+        layer.rnn.register_forward_hook(lambda cell, inputs, out: out + inputs[0])
+    check(both, features(), edges())
+
+
 def test_too_many_features_are_named():
     with pytest.raises(ValueError, match="6 features"):
         twins("GatedGraphConv", WIDTH - 1, 1)[0](features(), edges())

@@ -4,10 +4,23 @@ import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
 import fanin.nn
+from fanin.nn import pool
 from tests.nn.checks import normal
 
 names = pytest.mark.parametrize("name", ["global_add_pool", "global_mean_pool", "global_max_pool"])
 BATCH = torch.tensor([3, 0, 0, 3, 1, 0, 3])
+
+
+@pytest.fixture(autouse=True, params=[0, pool.SMALL_SUM], ids=["large", "small"])
+def either_size(request, monkeypatch):
+    monkeypatch.setattr(pool, "SMALL_SUM", request.param)
+
+
+def test_half_precision_accumulates_in_float32():
+    out = fanin.nn.global_add_pool(
+        torch.ones(5000, 1, dtype=torch.float16), torch.zeros(5000, dtype=torch.long)
+    )
+    assert out.item() == 5000
 
 
 @names

@@ -14,6 +14,7 @@ from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 import fanin
 import fanin.nn
 from fanin.nn import stock
+from fanin.program.tracing import events
 from tests.nn.checks import (
     DESTINATIONS,
     EDGES,
@@ -22,6 +23,7 @@ from tests.nn.checks import (
     check,
     edges,
     features,
+    matrix,
     mlp,
     normal,
     pair,
@@ -73,6 +75,42 @@ def test_the_arguments_are_pygs(name):
         return [(parameter.name, parameter.default) for parameter in parameters.values()]
 
     assert arguments(fanin.nn) == arguments(pyg)
+
+
+@names
+def test_nothing_is_left_to_gather_and_scatter(name):
+    with fanin.use_backend("llvm"), events.recording() as record:
+        build(name)[0](*inputs(name))
+    assert record
+    assert [event for event in record if getattr(event, "backend", None) != "llvm"] == []
+
+
+@names
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "autocast"])
+def test_lower_precision(name, precision):
+    ours, theirs = build(name)
+    dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+    args = [arg.to(dtype) if arg.is_floating_point() else arg for arg in inputs(name)]
+    with torch.autocast("cpu", enabled=precision == "autocast"):
+        out = ours.to(dtype)(args[0].requires_grad_(), *args[1:])
+    out.sum().backward()
+    expected = theirs(*inputs(name))
+    assert (out - expected).norm() < (1e-5 if precision == "float32" else 2e-2) * expected.norm()
+    assert args[0].grad.isfinite().all()
+    assert precision == "autocast" or out.dtype == dtype
+
+
+@names
+@pytest.mark.parametrize("has_values", [False, True])
+def test_a_sparse_tensor_of_torch_sparse(name, has_values, monkeypatch):
+    monkeypatch.setattr("torch_geometric.typing.WITH_SOFTMAX", False)  # pyg-lib's has no float64
+    adj_t = pytest.importorskip("torch_sparse").SparseTensor.from_dense(matrix().to_dense(), has_values)
+    options = {"improved": True} if name == "GCNConv" else {}
+    if name == "GINEConv":
+        adj_t = adj_t.set_value(normal(adj_t.nnz(), WIDTH), layout="coo")
+    if name == "RGCNConv":
+        adj_t = adj_t.set_value(torch.arange(adj_t.nnz()) % 3, layout="coo")
+    check(build(name, **options), features(), adj_t)
 
 
 @names

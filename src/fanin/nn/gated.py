@@ -1,5 +1,6 @@
 """The gated graph layer: a GRU whose input is the sum of the neighbours' states."""
 
+import torch
 import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch import Tensor
@@ -7,13 +8,26 @@ from torch import Tensor
 from fanin.compiler import vertex_program
 from fanin.nn.aggregation import aggregate, weighted
 from fanin.nn.inputs import Edges, read_graph, read_single, read_weights
+from fanin.nn.linear import has_hooks
 from fanin.nn.stock import definition
 from fanin.program.tracing import Vertex
 
 
 @vertex_program
-def gated_input(v: Vertex, conv: pyg.GatedGraphConv, step: int, h: Tensor, weight: Tensor | None) -> Tensor:
-    return aggregate(v, conv.aggr_module, weighted(v, v.neighbors(v.sources(h) @ conv.weight[step]), weight))
+def gated_step(v: Vertex, conv: pyg.GatedGraphConv, step: int, h: Tensor, weight: Tensor | None) -> Tensor:
+    own = v.vertices(h[: v.graph.num_destinations] if v.graph.num_destinations < len(h) else h)
+    message = weighted(v, v.neighbors(v.sources(h) @ conv.weight[step]), weight)
+    return _gru(conv.rnn, aggregate(v, conv.aggr_module, message), own)
+
+
+def _gru(cell: torch.nn.Module, x: Tensor, h: Tensor) -> Tensor:
+    """`cell(x, h)`, written out so that the gates fuse."""
+    if type(cell) is not torch.nn.GRUCell or has_hooks(cell):
+        return cell(x, h)
+    x_reset, x_keep, x_new = F.linear(x, cell.weight_ih, cell.bias_ih).chunk(3, dim=1)
+    h_reset, h_keep, h_new = F.linear(h, cell.weight_hh, cell.bias_hh).chunk(3, dim=1)
+    new = (x_new + (x_reset + h_reset).sigmoid() * h_new).tanh()
+    return new + (x_keep + h_keep).sigmoid() * (h - new)
 
 
 @definition
@@ -32,6 +46,5 @@ class GatedGraphConv(pyg.GatedGraphConv):
         weight = read_weights(self, edge_index, edge_weight)
         h = x if width == self.out_channels else F.pad(x, (0, self.out_channels - width))
         for step in range(self.num_layers):
-            own = h[: graph.num_destinations] if graph.num_destinations < rows else h
-            h = self.rnn(gated_input(graph, self, step, h, weight), own)
+            h = gated_step(graph, self, step, h, weight)
         return h

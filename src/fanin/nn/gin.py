@@ -51,4 +51,6 @@ class GINEConv(pyg.GINEConv):
 
 def _update(v: Vertex, conv: pyg.GINConv | pyg.GINEConv, message: Tensor, x_dst: Tensor | None) -> Tensor:
     total = aggregate(v, conv.aggr_module, message)
-    return conv.nn(total if x_dst is None else total + (1 + conv.eps) * v.vertices(x_dst))
+    if x_dst is not None:
+        total = total + (1 + conv.eps) * v.vertices(x_dst)
+    return conv.nn(total)

@@ -1,6 +1,7 @@
 """Linear maps of features that may be sparse: X·W is a sum over the graph of X's entries."""
 
 from collections.abc import Callable
+from typing import TypeGuard
 
 import torch
 import torch.nn.functional as F
@@ -15,9 +16,9 @@ def project(lin: Module, x: Tensor, place: Callable[[Tensor], Tensor]) -> Tensor
     """`lin(x)` inside a vertex program, where `place` is `v.sources` or `v.vertices`."""
     if x.layout is torch.strided:
         return lin(place(x))
-    if not is_plain(lin):
-        return place(lin(x))
-    return add_bias(place(multiply(x, lin.weight)), lin.bias)
+    if is_plain(lin):
+        return add_bias(place(multiply(x, lin.weight)), lin.bias)
+    return place(lin(x))
 
 
 def multiply(x: Tensor, weight: Tensor) -> Tensor:
@@ -33,7 +34,7 @@ def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
     return x if bias is None else x + bias
 
 
-def is_plain(lin: Module) -> bool:
+def is_plain(lin: Module) -> TypeGuard[Linear]:
     """Whether the weight and bias say all that `lin` does. A lazy layer has a hook until its first call."""
     return type(lin) is Linear and not has_hooks(lin)
 

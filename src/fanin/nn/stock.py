@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
 import torch_geometric
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
@@ -44,11 +45,13 @@ class Unsupported(Exception):
 
 def definition(cls: Layer) -> Layer:
     """Register a subclass of a PyG layer as its definition, and guard its `forward`."""
-    (stock,) = cls.__bases__
+    stock: type[MessagePassing] = cls.__bases__[0]
     forward = cls.forward
 
     @functools.wraps(forward)
     def guarded(self: MessagePassing, x: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():  # building a graph is no more traceable than running a kernel
+            return torch.compiler.disable(guarded)(self, x, edge_index, *args, **kwargs)
         try:
             _check_steps_are_stock(self, cls)
             return forward(self, x, edge_index, *args, **kwargs)
