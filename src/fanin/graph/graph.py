@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fanin.graph import sorting
-from fanin.graph.inputs import Sizes, checked_sizes, is_sparse, plain_edge_index, sparse_edge_index
+from fanin.graph.inputs import Sizes, checked_sizes, declared_sizes, is_sparse, plain_edge_index, sparse_edge_index
 from fanin.graph.rows import Rows
 from fanin.native import memory
 
@@ -32,8 +32,8 @@ class Graph:
     __slots__ = ("__weakref__", "_derived", "_ends", "_sizes")
 
     def __init__(self, edge_index: Tensor, num_nodes: Sizes = None) -> None:
-        edge_index = plain_edge_index(edge_index)
-        self._adopt(edge_index, checked_sizes(edge_index, num_nodes))
+        plain = plain_edge_index(edge_index)
+        self._adopt(plain, checked_sizes(plain, declared_sizes(edge_index) if num_nodes is None else num_nodes))
 
     def _adopt(self, edge_index: Tensor, sizes: tuple[int, int]) -> Graph:
         dtype = torch.int32 if max(*sizes, edge_index.shape[1]) < 1 << 31 else torch.int64
@@ -105,6 +105,13 @@ class Graph:
     @property
     def out_degree(self) -> Tensor:
         return self._degree(SOURCE).to(torch.int64, copy=True)
+
+    def to(self, device: torch.device | str | int) -> Graph:
+        """The same edges on another device, where their rows are then built. Keep it: each call copies."""
+        ends = self._ends.to(device)
+        if ends.is_meta:
+            raise ValueError("a graph cannot move to the meta device, which holds no data")
+        return self if ends is self._ends else Graph._trusted(ends, self._sizes)
 
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         """`build()`, remembered with the graph. It must depend on the graph and the key alone."""
