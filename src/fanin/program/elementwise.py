@@ -55,6 +55,12 @@ def _shared_if_tied(g: Node, a: Node, b: Node) -> tuple[Node, Node]:
     return where(a < b, 0.0, share), where(b < a, 0.0, share)
 
 
+def _angle_gradient(g: Node, y: Node, a: Node, b: Node) -> tuple[Node, Node]:
+    square = a * a + b * b
+    share = g / where(square, square, 1.0)  # so that it is 0 at the origin, as in torch
+    return share * b, -(share * a)
+
+
 def _arcsine_slope(a: Node) -> Node:
     return 1 / apply("sqrt", 1 - a * a)
 
@@ -170,7 +176,7 @@ OPERATIONS: dict[str, Operation] = {
         torch.atan2,
         _intrinsic("atan2"),
         "libdevice.atan2({0}, {1})",
-        lambda g, y, a, b: (g * (b / (a * a + b * b)), g * -(a / (a * a + b * b))),
+        _angle_gradient,
     ),
 }
 

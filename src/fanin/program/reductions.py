@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import torch
+
 from fanin.program import ir
 from fanin.program.ir import DESTINATION, Node
 
@@ -33,12 +35,14 @@ def root_flat_at_zero(square: Node) -> Node:
     return ir.where(is_zero, 0.0, ir.apply("sqrt", ir.where(is_zero, 1.0, square)))
 
 
-def variance(x: Node) -> Node:
+def variance(x: Node, dtype: torch.dtype) -> Node:
     """Two passes, so that a large mean cancels nothing; the second also corrects the mean's rounding."""
-    deviation = x - _own(ir.apply("detach", reduction("mean", x)))
+    # The cast rounds nothing, but stops the rewrites from summing the two terms apart.
+    deviation = ir.cast(x - _own(ir.apply("detach", reduction("mean", x))), dtype)
     drift = reduction("mean", deviation)
     result = reduction("mean", deviation * deviation) - drift * drift
-    return ir.where(result < 0, 0.0, result)
+    # Equal messages leave only the drift's own rounding, whose root would have a steep gradient.
+    return ir.where(result < drift * drift * 2.0**-12, 0.0, result)
 
 
 @ir.cached

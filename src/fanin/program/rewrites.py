@@ -41,7 +41,9 @@ def optimise(roots: Sequence[Node], facts: GraphFacts, dtype: torch.dtype) -> li
         roots = transform(roots, one_vertex_domain)
     if any(node.op == "matmul" for node in in_order(roots)):
         roots = place_products(roots, facts)
-    roots = transform(roots, lambda node: _simplified_reduction(node, facts) if node.op == "reduce" else node)
+    roots = transform(
+        roots, lambda node: _simplified_reduction(node, facts, dtype) if node.op == "reduce" else node
+    )
     return transform(with_addends(roots, dtype), _with_marked_operand)
 
 
@@ -54,7 +56,7 @@ def _with_marked_operand(node: Node) -> Node:
     return node
 
 
-def _simplified_reduction(node: Node, facts: GraphFacts) -> Node:
+def _simplified_reduction(node: Node, facts: GraphFacts, dtype: torch.dtype) -> Node:
     kind, side = node.attr
     if kind == "sum":
         return simplified_sum(node, facts)
@@ -62,11 +64,11 @@ def _simplified_reduction(node: Node, facts: GraphFacts) -> Node:
     fixed, varying = partition(terms(message), lambda term: only_reads(term, side))
     # Regrouping several varying terms would round differently, and so break or make ties.
     if not fixed or len(varying) != 1:
-        return variance(message) if kind == "var" else node
+        return variance(message, dtype) if kind == "var" else node
     shift = at_vertices(summed(fixed), side, facts)
     if kind == "var":
         # The shift changes nothing, but it keeps its zero gradient and its NaNs.
-        return like(variance(varying[0]) + shift * 0.0, node)
+        return like(variance(varying[0], dtype) + shift * 0.0, node)
     return like(ir.reduce(kind, side, node.domain, varying[0]) + shift, node)
 
 
