@@ -21,7 +21,7 @@ def aggregate(graph: Any, x: Tensor, reduce: str = "sum", edge_weight: Tensor | 
         edge_weight: one row per edge. Its axes line up with the first axes of `x`.
     """
     if edge_weight is None and (values := edge_values(graph)) is not None:
-        edge_weight = values.to(x.dtype)
+        edge_weight = values.to(x.dtype) if isinstance(x, Tensor) and x.is_floating_point() else values
     return _aggregate(graph, x, reduce, edge_weight)
 
 

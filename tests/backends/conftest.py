@@ -1,6 +1,7 @@
 """Every test that takes `backend`, `device` or `check` runs once on each back end."""
 
 import functools
+import importlib.util
 
 import pytest
 import torch
@@ -10,6 +11,8 @@ from tests.reference import assert_same_as_plain
 
 # Each back end, and the device of the tensors that it is tested on.
 DEVICES = {"llvm": "cpu", "torch": "cpu"}
+if importlib.util.find_spec("triton"):
+    DEVICES["triton"] = "cuda" if torch.cuda.is_available() else "cpu"  # the latter through its interpreter
 
 
 @pytest.fixture(params=list(DEVICES))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from fanin.graph.graph import Graph
-from fanin.graph.inputs import Sizes, is_sparse, plain_edge_index, size_pair, sparse_parts
+from fanin.graph.inputs import Sizes, declared_sizes, is_sparse, plain_edge_index, size_pair, sparse_parts
 from fanin.graph.sorting import same_values
 
 # Some code builds an equal tensor for every call, so the latest few graphs outlive theirs.
@@ -39,7 +39,7 @@ def as_graph(edges: Any, num_nodes: Sizes = None) -> Graph:
     else:
         plain_sizes = type(num_nodes) is tuple and all(type(size) is int for size in num_nodes)
         sizes = num_nodes if plain_sizes or num_nodes is None else size_pair(num_nodes)
-        return _find_or_convert(edges, sizes, (plain_edge_index(edges),))
+        return _find_or_convert(edges, sizes or declared_sizes(edges), (plain_edge_index(edges),))
     if num_nodes is not None and num_nodes != graph.sizes:
         for name, size, own in zip(("source", "destination"), size_pair(num_nodes), graph.sizes, strict=True):
             if size not in (None, own):

@@ -10,7 +10,14 @@ import torch
 from torch import Tensor
 
 from fanin.graph import sorting
-from fanin.graph.inputs import Sizes, checked_sizes, declared_sizes, is_sparse, plain_edge_index, sparse_edge_index
+from fanin.graph.inputs import (
+    Sizes,
+    checked_sizes,
+    declared_sizes,
+    is_sparse,
+    plain_edge_index,
+    sparse_edge_index,
+)
 from fanin.graph.rows import Rows
 from fanin.native import memory
 
@@ -33,7 +40,9 @@ class Graph:
 
     def __init__(self, edge_index: Tensor, num_nodes: Sizes = None) -> None:
         plain = plain_edge_index(edge_index)
-        self._adopt(plain, checked_sizes(plain, declared_sizes(edge_index) if num_nodes is None else num_nodes))
+        self._adopt(
+            plain, checked_sizes(plain, declared_sizes(edge_index) if num_nodes is None else num_nodes)
+        )
 
     def _adopt(self, edge_index: Tensor, sizes: tuple[int, int]) -> Graph:
         dtype = torch.int32 if max(*sizes, edge_index.shape[1]) < 1 << 31 else torch.int64

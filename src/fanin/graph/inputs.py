@@ -38,6 +38,12 @@ def plain_edge_index(edge_index: Any) -> Tensor:
     return edge_index
 
 
+def declared_sizes(edge_index: Any) -> tuple[int, int] | None:
+    """The sizes that PyG's `EdgeIndex` carries, if it has both."""
+    sizes = edge_index.sparse_size() if hasattr(type(edge_index), "sparse_size") else (None,)
+    return None if None in sizes else sizes  # type: ignore[return-value]
+
+
 def size_pair(num_nodes: Sizes) -> tuple[int | None, int | None]:
     pair = num_nodes if isinstance(num_nodes, tuple | list) else (num_nodes, num_nodes)
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fanin.graph import Graph, as_graph
-from fanin.graph.inputs import is_sparse, plain_edge_index
+from fanin.graph.inputs import declared_sizes, is_sparse, plain_edge_index
 from fanin.program.ir import DESTINATION, EDGE, SOURCE
 
 _NAMES = ("source vertices", "destination vertices", "edges")
@@ -27,7 +27,8 @@ class Extent:
             self.rows, self.device = [*graph.sizes, graph.num_edges], graph.device
         else:
             edge_index = plain_edge_index(edges)
-            self.rows, self.device = [None, None, edge_index.shape[1]], edge_index.device
+            sizes = (edges is not edge_index and declared_sizes(edges)) or (None, None)
+            self.rows, self.device = [*sizes, edge_index.shape[1]], edge_index.device
 
     def has_rows(self, domain: int, rows: int) -> bool:
         """Whether `domain` has so many rows. If that was unknown, now it has."""

@@ -38,7 +38,8 @@ def lead_of(operands: Sequence[Any]) -> StandIn:
 
 def promoted(operands: Sequence[Any]) -> torch.dtype:
     """The dtype of arithmetic on these. Numbers and 0-d tensors count only if nothing else is floating."""
-    kinds, weak = [], []
+    kinds: list[torch.dtype] = []
+    weak: list[torch.dtype] = []
     for operand in operands:
         if type(operand) is StandIn:
             kinds.append(operand.kind)

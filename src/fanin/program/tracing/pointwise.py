@@ -194,7 +194,7 @@ def _lerp(input: Any, end: Any, weight: Any) -> StandIn:
 @ir.cached
 def _fixed_power(x: Node, exponent: float) -> Node:
     if exponent < 0:
-        return 1 / _fixed_power(x, -exponent)
+        return 1 / apply("sqrt", x) if exponent == -0.5 else _fixed_power(1 / x, -exponent)
     if exponent == 0.5:
         return apply("sqrt", x)
     return x if exponent == 1 else _fixed_power(x, exponent // 2) * _fixed_power(x, exponent - exponent // 2)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from fanin.program.tracing.standin import StandIn, Unfusable, call, function, method
+from fanin.program.tracing.standin import StandIn, Unfusable, function, method
 
 
 def _shape(x: StandIn) -> torch.Size:
@@ -42,7 +42,7 @@ for _name, _getter in {
     "layout": lambda x: torch.strided,
     "is_sparse": lambda x: False,
     "is_nested": lambda x: False,
-    "mT": lambda x: x.transpose(-1, -2) if x.ndim > 1 else call(None, torch.Tensor.mT.__get__, (x,), {}),
+    "mT": lambda x: x.transpose(-1, -2) if x.ndim > 1 else super(StandIn, x).mT,
 }.items():
     setattr(StandIn, _name, property(_getter))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -216,7 +217,7 @@ def _converted(input: Any, dtype: Any) -> StandIn:
     )
 
 
-def _to(input: Any, *args: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False) -> StandIn:
+def _to(input: Any, *args: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False) -> Any:
     for arg in args:
         if isinstance(arg, Tensor):
             dtype, device = arg.dtype, arg.device
@@ -224,9 +225,11 @@ def _to(input: Any, *args: Any, dtype: Any = None, device: Any = None, non_block
             dtype = arg
         else:
             device = arg
-    if device is not None and torch.device(device) != standing(input).device:
+    if type(input) is not StandIn:
+        return input.to(device, dtype, non_blocking)
+    if device is not None and torch.device(device) != input.device:
         raise Unfusable
-    return _converted(input, dtype or standing(input).kind)
+    return _converted(input, dtype or input.kind)
 
 
 def _filled_like(input: Any, fill_value: float) -> StandIn:
@@ -236,23 +239,22 @@ def _filled_like(input: Any, fill_value: float) -> StandIn:
     return input.trace.make(ir.expand(input.trace.scalar(fill_value), node.domain, node.shape), input.kind)
 
 
-def _like(handler: Any) -> Any:
-    return lambda input, other: handler(input, tuple(other.shape))
+def _like(name: str) -> Any:
+    return lambda input, other: getattr(input, name)(other.shape)
 
 
 # Not through `rule`: the in-place forms of these change a shape.
 for _name, _handler in {
     **dict.fromkeys(("view", "reshape"), _reshape),
-    **dict.fromkeys(("view_as", "reshape_as"), _like(_reshape)),
+    **{f"{name}_as": _like(name) for name in ("view", "reshape", "expand")},
     **dict.fromkeys(("transpose", "swapaxes"), _transpose),
     **dict.fromkeys(("expand", "broadcast_to"), _expand),
     **dict.fromkeys(("cat", "concat", "concatenate"), lambda tensors, dim=0: _joined(tensors, dim, False)),
     **{
-        name: lambda x, kind=getattr(torch, name): _converted(x, kind)
+        name: functools.partial(_converted, dtype=getattr(torch, name))
         for name in ("float", "double", "half", "bfloat16", "bool")
     },
     "stack": lambda tensors, dim=0: _joined(tensors, dim, True),
-    "expand_as": _like(_expand),
     "flatten": _flatten,
     "unflatten": _unflatten,
     "unsqueeze": _unsqueeze,

@@ -27,7 +27,7 @@ class StandIn(Tensor):
     """A value that has not been computed. It turns into a real tensor, in place, when one is needed."""
 
     node: Node
-    trace: Trace
+    trace: Trace  # type: ignore[assignment]
     kind: torch.dtype
     # In torch it would share memory with another tensor, so changing it in place would change that too.
     is_aliased = False

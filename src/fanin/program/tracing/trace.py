@@ -8,7 +8,7 @@ from __future__ import annotations
 import gc
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, SupportsFloat
 
 import torch
 from torch import Tensor
@@ -70,7 +70,7 @@ class Trace:
         needs_grad = self.has_grad and tensor.requires_grad
         return ir.load(slot, domain, shape if domain == SHARED else shape[1:], tensor.dtype, needs_grad)
 
-    def scalar(self, value: float) -> Node:
+    def scalar(self, value: SupportsFloat) -> Node:
         self.scalars.append(float(value))
         return ir.scalar(len(self.scalars) - 1)
 
@@ -180,10 +180,15 @@ class Trace:
         turned = set(map(id, values))
         self._alive = [ref for ref in self._alive if ref() is not None and id(ref()) not in turned]
         with torch._C.DisableTorchFunctionSubclass():
-            if any(value._use_count() > 1 or weakref.getweakrefcount(value) for value in values):
+            if any(map(_is_pinned, values)):
                 self.give_up("a checkpoint or a weak reference holds one of its values")
             for value, real in zip(values, reals, strict=True):
                 torch.utils.swap_tensors(value, real)
+
+
+def _is_pinned(value: Any) -> bool:
+    """Whether something refers to a stand-in in a way that stops it from turning into a real tensor."""
+    return value._use_count() > 1 or weakref.getweakrefcount(value) > 0
 
 
 def _version(tensor: Tensor) -> int:
