@@ -19,6 +19,7 @@ from fanin.native import jit, memory, threads
 _LARGEST_MATRIX, _DEEPEST = 1 << 21, 4096
 _SMALLEST_PRODUCT = 1 << 18  # multiplications; under this, compiling and launching cost more than they save
 _MULTIPLICATIONS_PER_JOB = 1 << 20
+_WHOLE_BLOCKS = 24  # rows; a multiple of either height of a block
 _MOST_PARTIAL_MATRICES, _LARGEST_PARTIALS = 32, 1 << 23
 
 
@@ -56,9 +57,11 @@ def rows_by_matrix(
 ) -> None:
     """`out = left @ right + addend`, where `addend` may be one row, or `out` itself."""
     (rows, depth), width, dtype = left.shape, right.shape[1], left.dtype
-    per_job = ROWS_PER_BLOCK * min(max(_MULTIPLICATIONS_PER_JOB // (ROWS_PER_BLOCK * depth * width), 2), 64)
-    jobs = -(-rows // per_job)
-    team, size = threads.team_for(jobs), dtype.itemsize
+    usual = ROWS_PER_BLOCK * min(max(_MULTIPLICATIONS_PER_JOB // (ROWS_PER_BLOCK * depth * width), 2), 64)
+    team, size = threads.team_for(rows // usual), dtype.itemsize
+    # Equal runs of rows for each thread, as in the sweeps, so that rows stay in one core's cache.
+    jobs = -(-rows // (usual * team)) * team
+    per_job = -(-rows // (jobs * _WHOLE_BLOCKS)) * _WHOLE_BLOCKS
     packed = memory.scratch(team * depth * _padded_width(width, dtype, target) * size)
     (left, stride), right = with_plain_rows(left, depth), in_memory(right)
     down, across = right.stride()
