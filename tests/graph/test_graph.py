@@ -101,6 +101,11 @@ def test_derived_things_are_built_once():
     assert graph.with_self_loops() is graph.with_self_loops()
 
 
+def test_of_two_overlapping_builds_the_first_to_finish_is_kept():
+    graph = Graph(EDGES)
+    assert graph.derived("key", lambda: graph.derived("key", lambda: "first") and "second") == "first"
+
+
 def test_a_used_graph_pickles_and_copies():
     graph, x = Graph(EDGES, (3, 5)), torch.arange(3.0)
     expected = fanin.aggregate(graph, x)

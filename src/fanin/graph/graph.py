@@ -127,7 +127,8 @@ class Graph:
         if key not in self._derived:
             # An inference tensor could not be used for training later.
             with torch.inference_mode(False):
-                self._derived[key] = build()
+                # The first to finish wins: another thread's kernel may already hold its arrays' addresses.
+                self._derived.setdefault(key, build())
         return self._derived[key]
 
     def reversed(self) -> Graph:

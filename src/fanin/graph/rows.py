@@ -39,7 +39,8 @@ class Rows:
     @cached_property
     def edge_ids(self) -> Tensor:
         """Each edge's position in the caller's order."""
-        return sort_by_key(self._near, self.pointers, None)
+        # As in `Graph.derived`, a second thread must not replace the first one's array.
+        return vars(self).setdefault("edge_ids", sort_by_key(self._near, self.pointers, None))
 
     def positions_in(self, other: Rows) -> Tensor:
         """Each edge's position in the other direction's order."""

@@ -12,8 +12,9 @@ import math
 import mmap
 import os
 import threading
-import weakref
 from collections import deque
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,13 +50,13 @@ class _Pool:
                 region = min(fitting, key=len)
                 self.idle.remove(region)
                 return region
-            self.most_live = max(self.most_live, self.held - sum(map(len, self.idle)) + size)
-            self._shrink(self.most_live - size)
+            most_live = max(self.most_live, self.held - sum(map(len, self.idle)) + size)
+            self._shrink(most_live - size)
             try:
                 region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
             except OSError as error:
                 raise torch.OutOfMemoryError(f"Fanin could not allocate {size:,} bytes") from error
-            self.held += size
+            self.held, self.most_live = self.held + size, most_live
         _advise(region, "MADV_HUGEPAGE")
         return region
 
@@ -84,6 +85,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: setattr(_pool, "lock", threading.Lock()))
 
 
+class _Lease(np.ndarray):
+    """The owner of a tensor's memory, which torch lets go of with the tensor's last view."""
+
+    def __del__(self, give_back: Callable[[Any], None] = _pool.give_back) -> None:
+        give_back(self.base)
+
+
 @functools.cache
 def _model(dtype: torch.dtype) -> torch.Tensor:
     return torch.empty(0, dtype=dtype, device="cpu")
@@ -94,11 +102,9 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST_POOLED or not _CAN_POOL:
         return _model(dtype).new_empty(*shape or [()])  # half the time of `torch.empty`
-    region = _pool.take(-(-size // _HUGE_PAGE) * _HUGE_PAGE)
-    owner = np.frombuffer(region, np.uint8, size)
-    weakref.finalize(owner, _pool.give_back, region).atexit = False
-    storage = torch.from_numpy(owner).untyped_storage()
-    return _model(dtype).new_empty(0).set_(storage, 0, shape)
+    lease = _Lease(size, np.uint8, _pool.take(-(-size // _HUGE_PAGE) * _HUGE_PAGE))
+    # Reshaped in place, since autograd forbids some changes to an output that is a view.
+    return torch.frombuffer(lease, dtype=dtype).resize_(shape)
 
 
 def scratch(size: int) -> torch.Tensor:
