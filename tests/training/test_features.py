@@ -19,9 +19,9 @@ def test_mostly_zero_rows_get_unit_length_and_stay_sparse(stored):
 
 
 @pytest.mark.parametrize("stored", STORAGES)
-def test_dense_columns_are_standardised_by_the_training_rows(stored):
-    x = np.array([[1, 1000, 0.1], [3, 3000, 0.1], [6, 0, 9]], np.float32)
+def test_dense_columns_are_standardised_by_the_training_rows_and_clipped(stored):
+    x = np.array([[1, 1000, 0.1], [3, 3000, 0.1], [6, -1e9, 9]], np.float32)
     original = x.copy()
-    expected = torch.tensor([[-1, -1, 0], [1, 1, 0], [4, -2, 0]]) / 2**0.5
+    expected = torch.tensor([[-1, -1, 0], [1, 1, 0], [4, -5, 0]]) / 2**0.5
     torch.testing.assert_close(prepare_features(stored(x), np.array([0, 1])), expected)
     np.testing.assert_array_equal(x, original)

@@ -1,5 +1,6 @@
 """Bringing features to the one scale that the default settings are made for: rows of about unit length."""
 
+import math
 import warnings
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from fanin.io.features import Features
 
 _MOST_SPARSE_DENSITY = 0.25
+_MOST_DEVIATIONS = 5
 
 
 def prepare_features(x: Features, training_rows: np.ndarray) -> Tensor:
@@ -39,6 +41,9 @@ def _standard_columns(x: np.ndarray, training_rows: np.ndarray) -> Tensor:
     deviation = sample.std(axis=0)
     # A column that is constant on the training rows has no known scale, and is left out.
     varies = np.ptp(sample, axis=0) > 0
-    scale = np.divide(1, deviation * np.sqrt(varies.sum()), out=np.zeros_like(deviation), where=varies)
-    standard = np.subtract(x, sample.mean(axis=0).astype(np.float32), order="C")
-    return torch.from_numpy(np.multiply(standard, scale, out=standard, casting="same_kind"))
+    scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=varies)
+    scores = np.subtract(x, sample.mean(axis=0).astype(np.float32), order="C")
+    np.multiply(scores, scale, out=scores, casting="same_kind")
+    # A few training rows can understate a column's spread, and one outlier would swamp all its neighbours.
+    clipped = torch.from_numpy(scores).clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+    return clipped.div_(math.sqrt(max(varies.sum(), 1)))
