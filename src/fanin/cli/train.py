@@ -28,7 +28,11 @@ _COUNTS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="the folder with the three files")
     parser.add_argument(
-        "--model", type=str.lower, choices=MODELS, default=Settings.model, help="(default: %(default)s)"
+        "--model",
+        type=str.lower,
+        choices=MODELS,
+        default=Settings.model,
+        help="kind of layer (default: %(default)s)",
     )
     for name, meaning in _COUNTS.items():
         default = getattr(Settings, name)
