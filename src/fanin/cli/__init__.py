@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from fanin.cli import train
+from fanin.cli import explain, train
 
-_COMMANDS = {"train": train}
+_COMMANDS = {"train": train, "explain": explain}
 _INTERRUPTED = 130
 
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from types import MethodType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch.nn import Module
 from torch.nn.utils.parametrize import is_parametrized
@@ -14,6 +14,10 @@ from fanin.nn.traced import STEP_FORMS, Traced, traced_class
 
 Model = TypeVar("Model", bound=Module)
 
+# TorchScript's own error would be about a type annotation.
+for _definition in DEFINITIONS.values():
+    _definition.__prepare_scriptable__ = Traced.__prepare_scriptable__
+
 
 def accelerate(model: Model) -> Model:
     """Fuse the message passing of every PyG layer in `model`, in place, and return `model`.
@@ -23,12 +27,12 @@ def accelerate(model: Model) -> Model:
     """
     layers = list(_layers(model, "accelerate"))
     if layers and PYG_RELEASE not in TESTED_RELEASES:
+        tested = " and ".join(TESTED_RELEASES)
         warnings.warn(
-            f"Fanin is tested with PyG {' and '.join(TESTED_RELEASES)}, so with {PYG_RELEASE} no layer is fused",
-            stacklevel=2,
+            f"Fanin is tested with PyG {tested}, so with {PYG_RELEASE} no layer is fused", stacklevel=2
         )
     for layer in layers:
-        cls = type(layer)
+        cls: Any = type(layer)
         # Torch keeps a parametrization in a class of its own, which it expects to find again.
         if not issubclass(cls, (Traced, *DEFINITIONS.values())) and not is_parametrized(layer):
             _change_class(layer, DEFINITIONS.get(cls) or traced_class(cls))

@@ -45,6 +45,9 @@ def plain_cost(run: Ran) -> Cost:
     stored.update(_base(node.args[0]) for node in nodes if node.op in _READ_WHOLE)
     stored.update(map(_base, run.traced))
     stored = {node for node in stored if node.args and node.domain != SHARED}
+    stored -= {
+        node.args[0] for node in stored if node.op == "add" and node.args[0].op == "matmul"
+    }  # its bias
     moved = sum(_bytes(run, node) * (1 if node in run.traced else 2) for node in stored)
     moved += sum(_bytes(run, node) for node in nodes if node.op == "input" and node.domain >= EDGE)
     moved += sum(_bytes(run, node) for node in nodes if node.op == "gather")

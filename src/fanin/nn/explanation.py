@@ -36,7 +36,7 @@ _LIBRARIES = (
 
 
 def explain(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> Report:
-    """What `accelerate` fuses in `model(*inputs, **keywords)`, what it cannot and why, and the bytes involved.
+    """What `accelerate` fuses in `model(*inputs, **keywords)`, what it cannot and why, and the bytes.
 
     `model` is a module, accelerated or not, or a vertex program. A copy of a module runs, so the module and
     the random generators are left as they were.
@@ -148,9 +148,11 @@ def _summary(run: events.Ran) -> str | None:
 
 
 def _add_note(report: LayerReport, reason: str, file: str, line: int, edge_values: int = 0) -> None:
-    note = Note(reason, file, line, linecache.getline(file, line).strip(), edge_values)
-    if note not in report.unfused:
-        report.unfused.append(note)
+    for note in report.unfused:
+        if (note.reason, note.file, note.line) == (reason, file, line):
+            note.edge_values += edge_values
+            return
+    report.unfused.append(Note(reason, file, line, linecache.getline(file, line).strip(), edge_values))
 
 
 def _place_of(layer: MessagePassing) -> tuple[str, int]:

@@ -4,6 +4,7 @@ PyG's code runs unchanged, on an `edge_index` whose rows record gathers and scat
 hooks and edge masks mean what they mean in PyG, and only the cost differs.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +25,6 @@ from fanin.program.ir import DESTINATION, SOURCE
 from fanin.program.tracing import Vertex
 from fanin.program.tracing.indexing import Indices, side_of
 from fanin.program.tracing.operands import LOADABLE, is_plain
-from fanin.program.tracing.standin import StandIn
 
 Step = Callable[..., Any]
 
@@ -46,9 +46,9 @@ class FusedAggregate(MessagePassing):
             and has_rule(self.aggr_module)
             and inputs.is_floating_point()
             and index.shape == inputs.shape[:1]
-            and dim_size == index.indices.v.graph.num_destinations
+            and dim_size == index.owner.v.graph.num_destinations
         ):
-            return aggregate(index.indices.v, self.aggr_module, inputs)
+            return aggregate(index.owner.v, self.aggr_module, inputs)
         return super().aggregate(inputs, index, ptr, dim_size)
 
 
@@ -63,29 +63,52 @@ def run_step(
         reason = str(unsupported)
     else:
         programs = _programs.get(layer) or _programs.setdefault(layer, {})
-        if name not in programs:
-            programs[name] = vertex_program(_traced)
-        return programs[name](graph, layer, name, step, edge_index, arguments)
+        is_inference = torch.is_inference_mode_enabled()
+        if (name, is_inference) not in programs:
+            programs[name, is_inference] = vertex_program(_traced)
+        return programs[name, is_inference](graph, layer, name, step, edge_index, arguments, is_inference)
     for observer in HANDOVER_OBSERVERS:
         observer(layer, reason)
     return step(layer, *args, **kwargs)
 
 
 def _traced(
-    v: Vertex, layer: MessagePassing, name: str, step: Step, edge_index: Tensor, arguments: dict[str, Any]
+    v: Vertex,
+    layer: MessagePassing,
+    name: str,
+    step: Step,
+    edge_index: Tensor,
+    arguments: dict[str, Any],
+    is_inference: bool,
 ) -> Any:
     if not v._trace.is_lazy:
-        return step(layer, edge_index, **arguments)
+        with torch.inference_mode() if is_inference else contextlib.nullcontext():
+            return step(layer, edge_index, **arguments)
     sides = (SOURCE, DESTINATION) if layer.flow == "source_to_target" else (DESTINATION, SOURCE)
-    lifted, edges = _lifted(layer, name), edge_index.shape[1]
-    with Indices(v, edge_index, sides) as indices, watching_edges(v.graph):
+    lifted, graph = _lifted(layer, name), v.graph
+    # A program runs outside inference mode, where changing an inference tensor is an error. Changing
+    # its stand-in is only an obstacle.
+    updated = layer.inspector.get_param_names("update") if is_inference else ()
+    with Indices(v, edge_index, sides) as indices, watching_edges(graph):
         joined = dict(arguments)
         for key, value in arguments.items():
-            if key not in lifted and type(value) is not StandIn and is_plain(value):
-                is_on_edges = value.shape[:1] == (edges,) and value.device == edge_index.device
-                is_feature = is_on_edges and value.dtype in LOADABLE and value.is_floating_point()
-                joined[key] = v.edges(value) if is_feature else indices.recognise(value)
+            if key in updated and _has_rows(value, graph.num_destinations, graph):
+                joined[key] = v.vertices(value)
+            elif key not in lifted:
+                is_on_edges = _has_rows(value, graph.num_edges, graph)
+                joined[key] = v.edges(value) if is_on_edges else indices.recognise(value)
         return step(layer, indices.edge_index, **joined)
+
+
+def _has_rows(value: Any, rows: int, graph: Graph) -> bool:
+    """Whether it is a tensor of features, with so many rows, that a program can read."""
+    return (
+        is_plain(value)
+        and value.shape[:1] == (rows,)
+        and value.dtype in LOADABLE
+        and value.is_floating_point()
+        and value.device == graph.device
+    )
 
 
 def _check_is_eager() -> None:

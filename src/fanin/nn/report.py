@@ -7,7 +7,7 @@ from typing import Any, Literal
 Status = Literal["fused", "partly fused", "not fused", "not called"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Note:
     """Work that stayed in torch. `edge_values` counts the numbers that it stored on edges, where known."""
 

@@ -38,10 +38,10 @@ class Traced:
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """The subclass has no name to import it by, so it is made again from the plain class."""
-        build, arguments, *state = super().__reduce_ex__(2)
-        if build is copyreg.__newobj__:  # type: ignore[attr-defined]
-            return _blank_layer, (self._plain_class,), *state
-        return build, arguments, *state
+        recipe: Any = super().__reduce_ex__(2)
+        if recipe[0] is copyreg.__newobj__:  # type: ignore[attr-defined]
+            return _blank_layer, (self._plain_class,), *recipe[2:]
+        return recipe
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise RuntimeError("TorchScript cannot compile an accelerated layer; call fanin.restore(model) first")
@@ -56,7 +56,7 @@ class Traced:
 
 
 @functools.cache
-def traced_class(plain: type[MessagePassing]) -> type[MessagePassing]:
+def traced_class(plain: Any) -> type[MessagePassing]:
     members = {
         "__module__": plain.__module__,
         "__qualname__": plain.__qualname__,
@@ -69,7 +69,7 @@ def traced_class(plain: type[MessagePassing]) -> type[MessagePassing]:
     return type(plain.__name__, bases, members)
 
 
-def _blank_layer(plain: type[MessagePassing]) -> MessagePassing:
+def _blank_layer(plain: Any) -> MessagePassing:
     """Saved models refer to this function by name."""
     return object.__new__(traced_class(plain))
 

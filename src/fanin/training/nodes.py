@@ -50,10 +50,10 @@ def classify_nodes(
     task = NodeClassification(data)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
-        return fit(_new_model(task, settings), task, settings, on_epoch)
+        return fit(new_model(task, settings), task, settings, on_epoch)
 
 
-def _new_model(task: NodeClassification, settings: Settings) -> nn.Module:
+def new_model(task: NodeClassification, settings: Settings) -> nn.Module:
     stacks: dict[str, Callable[..., nn.Module]] = {
         "gcn": GCN,
         "sage": GraphSAGE,

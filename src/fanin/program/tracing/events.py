@@ -51,8 +51,9 @@ def recording(libraries: tuple[str, ...] = ()) -> Iterator[list[Ran | Unfused]]:
         _libraries.reset(libraries_token)
 
 
-def is_recording() -> bool:
-    return _record.get() is not None
+def recorded() -> list[Ran | Unfused] | None:
+    """The events so far, if they are being recorded."""
+    return _record.get()
 
 
 def note_run(

@@ -29,7 +29,7 @@ class Index(Tensor):
     """An `edge_index`, or one of its rows, perhaps repeated along further axes."""
 
     plain: Tensor
-    indices: Indices
+    owner: Indices
     side: int | None  # None for the whole `edge_index`
 
     @classmethod
@@ -38,18 +38,18 @@ class Index(Tensor):
         if (handler := _RULES.get(func)) is not None:
             try:
                 return handler(*args, **kwargs)
-            except (Unfusable, ShapeError, TypeError):
+            except (Unfusable, ShapeError, TypeError, AttributeError):
                 pass
         result = func(*_plain(args), **_plain(kwargs))
-        return args[0].indices.recognise(result) if args and type(args[0]) is Index else result
+        return args[0].owner.recognise(result) if args and type(args[0]) is Index else result
 
     def __getitem__(self, item: Any) -> Any:
         if self.side is None and type(item) is int:
-            return self.indices.rows[item]
-        return self.indices.recognise(self.plain[_plain(item)])
+            return self.owner.rows[item]
+        return self.owner.recognise(self.plain[_plain(item)])
 
     def expand_as(self, other: Tensor) -> Tensor:
-        return self.indices.recognise(self.plain.expand(other.shape))
+        return self.owner.recognise(self.plain.expand(other.shape))
 
     # These are several times quicker than the way round through `__torch_function__`.
     dtype = property(lambda self: self.plain.dtype)  # type: ignore[assignment]
@@ -110,16 +110,16 @@ class Indices:
 
     def _index(self, plain: Tensor, side: int | None) -> Index:
         index = plain.as_subclass(Index)
-        index.plain, index.indices, index.side = plain, self, side
+        index.plain, index.owner, index.side = plain, self, side
         self._made.append(index)
         return index
 
 
 def side_of(index: Any, rows: Any, dim: Any) -> int | None:
-    """The end that `index` lists, if it is an `Index` and `dim` is the first axis of what kernels can read."""
-    if type(index) is not Index or not index.indices.are_unchanged():
+    """The end that an `Index` lists, provided that kernels can read `rows`, and `dim` is its first axis."""
+    if type(index) is not Index or not index.owner.are_unchanged():
         return None
-    trace = index.indices.trace
+    trace = index.owner.trace
     if type(rows) is StandIn:
         is_readable = rows.trace is trace
     else:
@@ -149,7 +149,7 @@ def _gathered(input: Any, dim: Any, index: Any, is_repeated: bool) -> Tensor:
     side = side_of(index, input, dim)
     if side is None or index.shape[1:] != (input.shape[1:] if is_repeated else ()):
         raise Unfusable
-    v, vertices = index.indices.v, index.indices.trace.extent.size(side)
+    v, vertices = index.owner.v, index.owner.trace.extent.size(side)
     if type(input) is not StandIn and input.shape[0] > vertices:
         input = input[:vertices]
     if input.shape[0] != vertices or (type(input) is StandIn and input.node.domain == EDGE):
@@ -176,7 +176,7 @@ def _reduced(target: Any, dim: Any, index: Any, source: Any, kind: str, is_repea
         or index.shape[1:] != (source.shape[1:] * is_repeated)
     ):
         raise Unfusable
-    trace = index.indices.trace
+    trace = index.owner.trace
     if (
         not source.dtype.is_floating_point
         or source.dtype != target.dtype
@@ -195,7 +195,7 @@ def _reduced(target: Any, dim: Any, index: Any, source: Any, kind: str, is_repea
     return trace.make(ir.reduce(kind, side, _vertex_domain(trace, side), node), source.dtype)
 
 
-def _is_zeros(target: Any, like: StandIn) -> bool:
+def _is_zeros(target: Any, like: Any) -> bool:
     return type(target) is StandIn and target.node is ir.expand(
         ir.constant(0.0), like.node.domain, like.node.shape
     )
@@ -207,7 +207,7 @@ def _stored(target: Any, result: Tensor, in_place: bool) -> Tensor:
     return overwrite(target, result) if type(target) is StandIn is type(result) else target.copy_(result)
 
 
-def _added(target: Any, total: StandIn, in_place: bool) -> Tensor:
+def _added(target: Any, total: Tensor, in_place: bool) -> Tensor:
     if _is_zeros(target, total):
         return _stored(target, total, in_place)
     return target.add_(total) if in_place else target + total
@@ -231,7 +231,7 @@ def _scatter_reduce(
         raise Unfusable
     result = _reduced(input, dim, index, src, _REDUCTIONS[reduce], is_repeated=True)
     if not _is_zeros(input, result):
-        has_edges = index.indices.v.graph._degree(index.side).view(-1, *[1] * (src.dim() - 1)) > 0
+        has_edges = index.owner.v.graph._degree(index.side).view(-1, *[1] * (src.dim() - 1)) > 0
         result = torch.where(has_edges, result, input.clone())  # type: ignore[assignment]
     return _stored(input, result, in_place)
 
@@ -264,11 +264,12 @@ _other_getitem = RULES[Tensor.__getitem__]
 _serve("__getitem__", _getitem)
 _serve("index_select", lambda input, dim, index: _gathered(input, dim, index, is_repeated=False))
 _serve("gather", lambda input, dim, index: _gathered(input, dim, index, is_repeated=True))
-for _name, _handler in {
+_SCATTERS: dict[str, Callable[..., Tensor]] = {
     "scatter_add": _scatter_add,
     "index_add": _index_add,
     "scatter_reduce": _scatter_reduce,
-}.items():
+}
+for _name, _handler in _SCATTERS.items():
     _serve(_name, functools.partial(_handler, False))
     _serve(f"{_name}_", functools.partial(_handler, True))
 _filled("new_zeros", 0.0, (DESTINATION, SOURCE))

@@ -13,7 +13,7 @@ from torch import Tensor
 from fanin.program import ir
 from fanin.program.ir import EDGE, Node
 from fanin.program.tracing.operands import lead_of, rowwise, shared
-from fanin.program.tracing.standin import StandIn, Unfusable, floating, rule
+from fanin.program.tracing.standin import RULES, StandIn, Unfusable, feature_axis, floating, rule
 
 # Multiplications per row up to which a contraction is written out. Per vertex, torch's own is soon better.
 _LARGEST_ON_EDGES, _LARGEST_ON_VERTICES = 4096, 256
@@ -68,6 +68,22 @@ def _of_rank(rank: int) -> Any:
 
 rule("mm")(_of_rank(2))
 rule("bmm")(_of_rank(3))
+
+
+def _cross(input: Any, other: Any, dim: int) -> Any:
+    if (
+        floating(lead_of((input, other))).size(dim) != 3
+        or input.shape != other.shape
+        or input.dtype != other.dtype
+    ):
+        raise Unfusable
+    feature_axis(dim, input.dim() - 1)
+    a, b = input.unbind(dim), other.unbind(dim)
+    return torch.stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim)
+
+
+rule("cross")(_cross)
+RULES[torch.linalg.cross] = lambda input, other, *, dim=-1: _cross(input, other, dim)
 
 
 def _subscripts(equation: str, ranks: list[int]) -> tuple[list[str], str]:
