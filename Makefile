@@ -17,5 +17,7 @@ lint: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+# The oldest supported Triton. It is no constraint, since a CUDA build of torch replaces it with its own.
+	$(BIN)/python -m pip install --quiet "triton==3.6.0; sys_platform == 'linux'"
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[all,dev]"
 	touch $@

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
@@ -16,7 +16,7 @@ from fanin.graph import Graph
 from fanin.program.program import Program
 
 
-class Backend(Protocol):
+class Backend(Hashable, Protocol):
     name: str
 
     def runs_on(self, device: torch.device) -> bool: ...

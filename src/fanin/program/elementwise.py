@@ -138,7 +138,7 @@ OPERATIONS: dict[str, Operation] = {
     "sigmoid": Operation(
         torch.sigmoid,
         lambda a: 1.0 / ((-a).function("exp") + 1.0),
-        "1 / (libdevice.exp(-{0}) + 1)",
+        "libdevice.rcp_rn(libdevice.exp(-{0}) + 1)",
         lambda g, y, a: (g * (y * (1 - y)),),
     ),
     "tanh": Operation(

@@ -4,15 +4,24 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
 from fanin.program import ir
 from fanin.program.ir import Node
 
 
-def in_order(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
+class _Expression(Protocol):
+    @property
+    def args(self) -> Sequence[Any]: ...
+
+
+E = TypeVar("E", bound=_Expression)
+
+
+def in_order(roots: Iterable[E], stop: Callable[[E], bool] | None = None) -> list[E]:
     """Every node under `roots`, operands first. A node where `stop` holds is listed but not entered."""
-    order: list[Node] = []
-    seen: set[Node] = set()
+    order: list[E] = []
+    seen: set[E] = set()
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
         node, is_done = stack.pop()

@@ -1,7 +1,7 @@
 """How many rows, edges and features one program holds at a time.
 
-Blocks are (features, rows, edges). Triton deals the first dimensions out to a warp's lanes first, so the lanes
-cover the features of a few rows with 16-byte loads, and each lane adds up its own edges with no exchange.
+A warp's lanes cover the features of a few rows with 16-byte loads, and each lane adds up its own edges with
+no exchange. The order of a block's dimensions is what brings that about.
 """
 
 from __future__ import annotations
@@ -10,15 +10,20 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import triton
+
 from fanin.backends.triton.loops import Body, edge_terms
 from fanin.backends.triton.memory import is_read, steps_of
 from fanin.backends.triton.terms import EDGES, ROWS, Axis, Term
 
-_LANES, _MOST_WARPS, _VECTOR_BYTES = 32, 16, 16
+LANES = 32
+_MOST_WARPS, _VECTOR_BYTES = 16, 16
 # More than this many values of one row in each lane, and the row is shared among more warps.
 _MOST_PER_LANE = 8
 # Triton's limit on the elements of a block.
 _LARGEST_BLOCK = 1 << 20
+# After the contiguous dimension, Triton 3.6 deals out to lanes the first ones, and later releases the last.
+_DEALS_FROM_FIRST = triton.__version__.startswith("3.6.")
 
 
 @dataclass(frozen=True)
@@ -74,12 +79,12 @@ def choose_blocks(body: Body, schedule: Schedule, itemsizes: tuple[int, int], mo
     for axis in (axis for axis in axes if axis not in folded):
         widest = max(width(value) for value in every if axis in value.axes)
         # A narrow innermost axis stays whole: halving it would waste most of each cache line.
-        least = min(sizes[axis], _LANES, columns) if steps.get(axis) == 1 else 1
+        least = min(sizes[axis], LANES, columns) if steps.get(axis) == 1 else 1
         sizes[axis] = max(sizes[axis] * columns // max(widest, columns), least)
 
     widest = max(map(width, every))
-    warps = max(schedule.warps, min(widest * words // (_LANES * _MOST_PER_LANE), _MOST_WARPS))
-    lanes = warps * _LANES
+    warps = max(schedule.warps, min(widest * words // (LANES * _MOST_PER_LANE), _MOST_WARPS))
+    lanes = warps * LANES
     rows = max(lanes * min(vector, widest) // widest, 1)
 
     def registers(values: list[Term]) -> int:
@@ -93,9 +98,8 @@ def choose_blocks(body: Body, schedule: Schedule, itemsizes: tuple[int, int], mo
     edges = min(held, most_edges) if body.loops else 1
     # Short rows cannot fill a turn, so a program takes more of them.
     rows *= min(held // edges, 2)
-    return Blocks(
-        {**dict(reversed(sizes.items())), ROWS: rows, EDGES: edges}, *_number_tiles(every, sizes), warps
-    )
+    dimensions = [(EDGES, edges), (ROWS, rows), *sizes.items()]
+    return Blocks(dict(dimensions[:: -1 if _DEALS_FROM_FIRST else 1]), *_number_tiles(every, sizes), warps)
 
 
 def _number_tiles(every: list[Term], sizes: dict[Axis, int]) -> tuple[dict[Axis, str], int]:

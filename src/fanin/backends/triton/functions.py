@@ -1,7 +1,7 @@
 """What generated source can call besides `tl`, once for the compiler and once for the interpreter.
 
-The interpreter has no libdevice, rounds to bfloat16 by cutting bits off, and is very slow to call a Triton
-function, so it is given NumPy versions.
+The interpreter has no libdevice, converts bfloat16 inexactly, and is very slow to call a Triton function,
+so it is given NumPy versions.
 """
 
 from __future__ import annotations
@@ -65,12 +65,18 @@ def _to_bfloat16(x: tl.tensor) -> tl.tensor:
     return x.to(tl.bfloat16)
 
 
+@JITFunction
+def _from_bfloat16(x: tl.tensor) -> tl.tensor:
+    return x.to(tl.float32)
+
+
 COMPILED = {
     "libdevice": libdevice,
     "sum_along": _sum_along,
     "max_along": _max_along,
     "min_along": _min_along,
     "to_bfloat16": _to_bfloat16,
+    "from_bfloat16": _from_bfloat16,
 }
 
 
@@ -111,14 +117,16 @@ _TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh")
 _LIBDEVICE: dict[str, Callable[..., np.ndarray]] = {
     **{name: getattr(np, name) for name in (*_SAME_NAME, *_TRIGONOMETRIC)},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2")},
-    **{"div_rn": np.divide, "sqrt_rn": np.sqrt, "pow": np.power, "erf": _erf},
+    **{"div_rn": np.divide, "rcp_rn": np.reciprocal, "sqrt_rn": np.sqrt, "pow": np.power, "erf": _erf},
 }
 
 INTERPRETED = {
+    # The interpreter cannot turn a loaded bound into an integer with NumPy 2.4.
     "range": lambda start, stop, step: range(start, stop.handle.data.item(), step),
     "libdevice": types.SimpleNamespace(**{name: _elementwise(f) for name, f in _LIBDEVICE.items()}),
     "sum_along": _along(np.sum),
     "max_along": _along(np.max),
     "min_along": _along(np.min),
     "to_bfloat16": _elementwise(_bfloat16_bits, tl.bfloat16),
+    "from_bfloat16": _elementwise(lambda bits: (bits.astype(np.uint32) << 16).view(np.float32), tl.float32),
 }

@@ -70,7 +70,7 @@ class Variant(NamedTuple):
     """What a sweep's kernels are specialised to. No count of vertices or edges is."""
 
     device: torch.device
-    index: torch.dtype
+    index_dtype: torch.dtype
     strides: tuple[int, ...]
     has_short_rows: bool
 
@@ -95,7 +95,7 @@ class Kernels:
         self._runners: dict[int | None, runtime.Runner] = {}
 
     def source(self, stage: int | None) -> runtime.Source:
-        index, real = _TYPES[self.variant.index], _TYPES[self.sweep.dtype]
+        index, real = _TYPES[self.variant.index_dtype], _TYPES[self.sweep.dtype]
 
         def element(node: Node) -> str:
             if node.op == "degree":
@@ -126,7 +126,7 @@ class Kernels:
 class _SweepLaunch:
     def __init__(self, sweep: Sweep, schedule: Schedule | None, is_exact: bool) -> None:
         self.sweep, self.schedule, self.is_exact = sweep, schedule, is_exact
-        self.hub_degree = schedule and schedule.hub_degree
+        self.hub_degree = schedule.hub_degree if schedule else None
         self.kernels: dict[Variant, Kernels] = {}
         self.totals = [buffer for _, buffer in sweep.totals]
         self.stored = [buffer for buffer in sweep.targets if buffer.domain != SHARED]

@@ -167,9 +167,8 @@ class _Lowering:
     def _make(self, node: Node, index: Index, vertex: Place) -> Term:
         match node.op:
             case "input" | "degree":
-                return Access(
-                    self.pointers[node], self.strides[node], self._place(node, vertex), index
-                ).load()
+                row = Access(self.pointers[node], self.strides[node], self._place(node, vertex), index)
+                return row.load(node.attr.dtype if node.op == "input" else None)
             case "constant":
                 exact = torch.tensor(node.attr, dtype=torch.float64, device="cpu")
                 return terms.constant(exact.to(self.sweep.dtype).item())
@@ -185,7 +184,7 @@ class _Lowering:
                 return self._rearrange(node, index.unravel(node.shape, self.free), vertex)
         args = [self._value(arg, self._broadcast(index, node, arg), vertex) for arg in node.args]
         if node.op == "cast":
-            return term("{0}.to(real)", terms.rounded(args[0], node.attr))
+            return terms.widened(terms.rounded(args[0], node.attr), node.attr)
         return args[0] if node.op in ("reshape", "expand") else terms.apply(node.op, *args)
 
     def _broadcast(self, index: Index, node: Node, arg: Node) -> Index:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import torch
+
 from fanin.backends.triton import terms
 from fanin.backends.triton.indices import Index
 from fanin.backends.triton.terms import Axis, Term, given, term
 
 _READ = "tl.load({0}, {1}, 0)"
-_WIDEN = "{0}.to(real)"
 # Values in a vector load, to which a value's place in a shared line is aligned.
 _VECTOR = 4
 
@@ -45,8 +46,8 @@ class Access(NamedTuple):
         operands = self._operands()
         return term(_READ if len(operands) > 1 else "tl.load({0})", *operands)
 
-    def load(self) -> Term:
-        return term(_WIDEN, self.read())
+    def load(self, dtype: torch.dtype | None = None) -> Term:
+        return terms.widened(self.read(), dtype)
 
     def store(self, value: Term) -> Term:
         address, *mask = self._operands()
@@ -58,7 +59,7 @@ def is_read(value: Term) -> bool:
 
 
 def is_zero_off_edges(value: Term) -> bool:
-    if value.op == _WIDEN:
+    if value.attr == "widened":
         return is_read(value.args[0]) and terms.EDGES in value.axes
     return terms.is_operation(value, "mul") and all(map(is_zero_off_edges, value.args))
 

@@ -27,10 +27,12 @@ from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime.interpreter import GridExecutor
 from triton.runtime.jit import JITFunction
 
+from fanin.backends.triton.blocks import LANES
 from fanin.backends.triton.functions import COMPILED, INTERPRETED, define, interpreted_value
 
 # Every pointer that a kernel is given is a multiple of this many bytes.
 ALIGNMENT = 16
+_REGISTERS_PER_LANE, _REGISTERS_PER_PROGRAM = 255, 1 << 16
 _NUMBERS = {"i32": np.int32, "i64": np.int64, "fp32": np.float32, "fp64": np.float64}
 # The interpreter patches `triton.language` while it runs.
 _language = threading.Lock()
@@ -69,12 +71,14 @@ def build(source: Source, capability: int) -> CompiledKernel:
         "sanitize_overflow": False,
     }
     with _language:
-        function = JITFunction(define(source.text, COMPILED))
-        return triton.compile(
-            ASTSource(function, dict(source.signature), attrs=aligned),
-            GPUTarget("cuda", capability, 32),
-            options,
-        )
+        typed = ASTSource(JITFunction(define(source.text, COMPILED)), dict(source.signature), attrs=aligned)
+        target = GPUTarget("cuda", capability, LANES)
+        kernel = triton.compile(typed, target, options)
+        if resources(kernel).stack_bytes:
+            # Left to itself, ptxas spills a little in order to fit more warps.
+            most = min(_REGISTERS_PER_LANE, _REGISTERS_PER_PROGRAM // (source.warps * LANES))
+            kernel = triton.compile(typed, target, {**options, "maxnreg": most})
+    return kernel
 
 
 def resources(kernel: CompiledKernel) -> Resources:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fanin.backends.triton import terms
 from fanin.backends.triton.blocks import Blocks
 from fanin.backends.triton.loops import Body, Loop, edge_terms, finite_or_zero
-from fanin.backends.triton.memory import Place, is_zero_off_edges
+from fanin.backends.triton.memory import Place, is_read, is_zero_off_edges
 from fanin.backends.triton.terms import EDGES, IS_EDGE, IS_ROW, JOB, POSITION, ROWS, Axis, Term, apply, term
 from fanin.program.elementwise import COMBINE
 from fanin.program.walk import in_order
@@ -115,7 +115,7 @@ class _Writer:
             self._read_jobs(stage)
             for number, loop in enumerate(body.loops if stage is None else body.loops[: stage + 1]):
                 if stage is None or stage == number:
-                    self._edge_loop(loop, stage is None)
+                    self._edge_loop(loop)
                 elif loop.reductions:
                     self._merge_pieces(loop)
             for store in body.stores if writes_rows else self._partial_stores(body.loops[stage or 0]):
@@ -145,8 +145,8 @@ class _Writer:
             self.body.partials.access(value, Place(JOB, IS_ROW)).store(value) for value in loop.reductions
         ]
 
-    def _edge_loop(self, loop: Loop, may_race: bool) -> None:
-        if loop.recalled and may_race:
+    def _edge_loop(self, loop: Loop) -> None:
+        if loop.recalled:
             self.line("tl.debug_barrier()")  # another lane may have stored what this one reads
         for value in edge_terms(loop, loop.recalled.__contains__):
             if EDGES not in value.axes:
@@ -165,9 +165,9 @@ class _Writer:
         left = self.let(length)
         longest = self.let(f"max_along({left}, 0)")
         with self.block(f"for done in range(0, {longest}, {edges})"):
-            step = self.let(f"(done + tl.arange(0, {edges}))[None, :]")
-            self.line(f"is_edge = {step} < {left}[:, None]")
-            self.line(f"position = {step} + {start}[:, None]")
+            step = terms.given(self.let(f"done + tl.arange(0, {edges})"), EDGES)
+            self.line(f"is_edge = {self.name(term('{0} < {1}', step, terms.given(left, ROWS)))}")
+            self.line(f"position = {self.name(term('{0} + {1}', step, terms.given(start, ROWS)))}")
             self.names.update({value: self.name(load) for value, load in loop.recalled.items()})
             updated: dict[Term, Term] = {}
             for value, result in results.items():
@@ -181,11 +181,14 @@ class _Writer:
                 else:
                     message = _masked(value.attr, message)
                 updated[value] = apply(COMBINE[value.attr][0], result, _across(value.attr, message, EDGES))
-            # Stores come last, since the compiler cannot move a load above one.
-            names = [self.name(value) for value in [*updated.values(), *loop.stores]]
+            # Loads come first, to be in flight together: ptxas moves none above a store or a branch.
+            made = [*updated.values(), *loop.stores]
+            for value in filter(is_read, in_order(made, stop=self.names.__contains__)):
+                self.name(value)
+            names = [self.name(value) for value in made]
             for result, name in zip(results.values(), names, strict=False):
                 # Without the zero, Triton's thread-locality pass reshapes the block with leave to reorder it,
-                # which is sound only if the edges are its fastest axis. Here they are the slowest.
+                # which assumes that the edges are its fastest axis. Here they are the slowest.
                 self.line(f"{result.attr} = {name} + 0.0")
         self.names.update({value: result.attr for value, result in results.items()})
 

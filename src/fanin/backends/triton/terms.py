@@ -127,6 +127,12 @@ def unless_alone(value: Term) -> Term:
     return choose(term("{0} > 0", LENGTH), value, constant(0.0))
 
 
+def widened(value: Term, dtype: torch.dtype | None) -> Term:
+    """From the type of a buffer to the one that the kernel computes in."""
+    text = "from_bfloat16({0})" if dtype == torch.bfloat16 else "{0}"
+    return term(f"{text}.to(real)", value, attr="widened")
+
+
 def rounded(value: Term, dtype: torch.dtype) -> Term:
     """In the type of a buffer. As in torch, a double reaches half precision through single."""
     if dtype == torch.bfloat16:
