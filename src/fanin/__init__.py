@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fanin import nn as nn
+    from fanin import traffic as traffic
     from fanin.aggregation import aggregate as aggregate
     from fanin.backends.selection import use_backend as use_backend
     from fanin.caches import empty_cache as empty_cache
@@ -15,10 +16,12 @@ if TYPE_CHECKING:
     from fanin.nn.acceleration import accelerate as accelerate
     from fanin.nn.acceleration import restore as restore
     from fanin.nn.explanation import explain as explain
+    from fanin.sampling import NeighborLoader as NeighborLoader
 
 # Each name loads on first use, so that `fanin --help` does not wait for torch, nor `aggregate` for PyG.
 _HOMES = {
     "Graph": "fanin.graph",
+    "NeighborLoader": "fanin.sampling",
     "accelerate": "fanin.nn.acceleration",
     "aggregate": "fanin.aggregation",
     "empty_cache": "fanin.caches",
@@ -27,7 +30,7 @@ _HOMES = {
     "use_backend": "fanin.backends.selection",
     "vertex_program": "fanin.compiler",
 }
-_PACKAGES = ("graph", "nn")
+_PACKAGES = ("graph", "nn", "sampling", "traffic")
 __all__ = [*_HOMES, "nn"]
 
 

@@ -26,12 +26,12 @@ class Hubs:
 class Rows:
     """The edges grouped by one endpoint, in the caller's order within each row."""
 
-    def __init__(self, near: Tensor, far: Tensor, degree: Tensor) -> None:
+    def __init__(self, near: Tensor, far: Tensor, degree: Tensor, is_sorted: bool = False) -> None:
         self._near, self._degree = near, degree
         self.count, self.num_edges = len(degree), len(near)
         self.pointers = degree.new_zeros(self.count + 1)
         torch.cumsum(degree, 0, dtype=degree.dtype, out=self.pointers[1:])
-        self.neighbors = sort_by_key(near, self.pointers, far)
+        self.neighbors = far if is_sorted else sort_by_key(near, self.pointers, far)
         self.longest = int(degree.max()) if self.count else 0
         # From the graph alone, so that sums are ordered alike on any number of threads.
         self.hub_degree = min(max(_SMALLEST_HUB, self.num_edges // 128), _LARGEST_PLAIN_ROW)

@@ -78,10 +78,10 @@ def _compare_kernel(left: str, right: str) -> Kernel:
 
 
 def same_values(given: Tensor, kept: Tensor) -> bool:
-    """Whether two integer arrays are equal, whatever their widths. `kept` is contiguous."""
+    """Whether two integer arrays are equal, whatever their widths."""
     if given.shape != kept.shape or given.device != kept.device:
         return False
-    if not given.is_cpu or given.dtype not in INTEGER or not given.is_contiguous():
+    if not given.is_cpu or given.dtype not in INTEGER or not (given.is_contiguous() and kept.is_contiguous()):
         return bool((given == kept).all())
     size = given.numel()
     blocks = -(-size // _COMPARED_AT_ONCE)

@@ -1,0 +1,161 @@
+"""The graph that batches are drawn from: its vertices, its edges and their attributes, read once."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.data.storage import BaseStorage
+
+from fanin.graph import Graph, as_graph
+from fanin.graph.graph import DESTINATION, SOURCE
+from fanin.graph.table import take_rows
+from fanin.sampling.deferred import Deferred
+
+Recipes = dict[str, Callable[[], Any]]
+_STRUCTURE = ("edge_index", "adj_t", "num_nodes")
+
+
+class Attributes:
+    """The values of a PyG store that have a row for each vertex, or for each edge."""
+
+    def __init__(self, data: Data | HeteroData, store: BaseStorage, keys: list[str]) -> None:
+        self.values = {key: _as_tensor(store[key]) for key in keys}
+        self.axes = {key: data.__cat_dim__(key, store[key], store) for key in keys}
+
+    def recipes(self, ids: Callable[[], Tensor]) -> Recipes:
+        """For each attribute, a function that gathers the rows with these ids."""
+        return {key: functools.partial(self._gather, key, ids) for key in self.values}
+
+    def _gather(self, key: str, ids: Callable[[], Tensor]) -> Any:
+        value = self.values[key]
+        if isinstance(value, np.ndarray):
+            return value.take(ids().numpy(), self.axes[key])
+        if not isinstance(value, Tensor):
+            return [value[position] for position in ids().tolist()]
+        if value.layout is torch.strided and self.axes[key] % value.dim():
+            return value.index_select(self.axes[key], ids().to(value.device))
+        return take_rows(value, ids())
+
+    def column(self, key: str, argument: str) -> Tensor:
+        """An attribute that holds one number a row, on the CPU."""
+        value = self.values[key]
+        if not isinstance(value, Tensor) or value.numel() != len(value):
+            raise ValueError(f"{argument}={key!r} must name a tensor with one number in each row")
+        return value.detach().cpu().reshape(-1)
+
+
+class Relation:
+    """The edges of one type. `graph` is on the CPU."""
+
+    def __init__(self, graph: Graph, attributes: Attributes, shared: dict[str, Any]) -> None:
+        self.device, self.graph = graph.device, graph.to("cpu")
+        self.attributes, self.shared = attributes, shared
+        self._degrees: dict[tuple[str | None, int], tuple[Tensor, Tensor | int]] = {}
+        self._weights = [
+            key
+            for key, value in attributes.values.items()
+            if isinstance(value, Tensor) and value.numel() == len(value) and not value.requires_grad
+        ]
+
+    def degrees_of(self, n_id: Tensor) -> Deferred:
+        """`Origin.degrees` for a batch whose destinations are these vertices."""
+
+        def gather(key: str | None, fill: int) -> tuple[Tensor, Tensor | int]:
+            if (key, fill) not in self._degrees:
+                with torch.inference_mode(False):
+                    self._degrees[key, fill] = self._count(key, fill)
+            degree, loops = self._degrees[key, fill]
+            return take_rows(degree, n_id), loops if isinstance(loops, int) else take_rows(loops, n_id)
+
+        kinds = [(None, 0), (None, 1), *((key, fill) for key in self._weights for fill in range(3))]
+        return Deferred({kind: functools.partial(gather, *kind) for kind in kinds})
+
+    def _count(self, key: str | None, fill: int) -> tuple[Tensor, Tensor | int]:
+        ends, size = self.graph._ends, self.graph.num_destinations
+        loop_edges = (ends[SOURCE] == ends[DESTINATION]).nonzero().flatten() if fill else torch.arange(0)
+        looped = ends[DESTINATION, loop_edges].long()
+        if key is None:
+            return (self.graph._degree(DESTINATION) - looped.bincount(minlength=size) + fill).int(), fill
+        weight = self.attributes.column(key, "edge_weight").double()
+        loops = weight.new_full((size,), fill).index_put_((looped,), weight[loop_edges])
+        return loops.index_add(0, ends[DESTINATION], weight.index_fill(0, loop_edges, 0)), loops
+
+
+class Whole:
+    """A PyG `Data` or `HeteroData`, checked. A `Data` has one vertex type and one edge type, both `None`.
+
+    The structure is copied. Attributes are not: a batch reads their rows when it is asked for them.
+    """
+
+    def __init__(self, data: Data | HeteroData) -> None:
+        if not isinstance(data, Data | HeteroData):
+            raise TypeError(f"data must be a PyG Data or HeteroData, not {type(data).__name__}")
+        self.data, self.is_hetero = data, isinstance(data, HeteroData)
+        self.sizes: dict[Any, int] = {}
+        self.vertices: dict[Any, Attributes] = {}
+        self.shared: dict[Any, dict[str, Any]] = {}
+        self.relations: dict[Any, Relation] = {}
+        for store in data.node_stores:
+            if (size := store.num_nodes) is None or size >= 1 << 31:
+                what = "data" if store._key is None else f"data[{store._key!r}]"
+                raise ValueError(f"{what}.num_nodes must be known and below 2**31, not {size}")
+            self.sizes[store._key] = size
+            self.vertices[store._key] = Attributes(data, store, _keys(store, store.is_node_attr))
+            self.shared[store._key] = _others(store)
+        for store in data.edge_stores:
+            attributes = Attributes(data, store, _keys(store, store.is_edge_attr))
+            self.relations[store._key] = Relation(self._graph(store), attributes, _others(store))
+        if not self.relations:
+            raise ValueError("data has no edge type")
+        self.device = next(iter(self.relations.values())).device
+
+    @property
+    def graph(self) -> Graph:
+        """The edges of a homogeneous graph, on the CPU."""
+        if self.is_hetero:
+            raise TypeError("this needs a Data, not a HeteroData")
+        return self.relations[None].graph
+
+    def _graph(self, store: BaseStorage) -> Graph:
+        what = "data" if store._key is None else f"data[{store._key!r}]"
+        if (edges := store.get("edge_index", store.get("adj_t"))) is None:
+            raise ValueError(f"{what} has neither edge_index nor adj_t")
+        for name in end_types(store._key):
+            if name not in self.sizes:
+                raise ValueError(f"{what} has the vertex type {name!r}, which has neither x nor num_nodes")
+        sources, destinations = (self.sizes[name] for name in end_types(store._key))
+        try:
+            return as_graph(edges, (sources, destinations))
+        except IndexError as error:
+            raise IndexError(f"{what}.{error}") from None
+
+
+def end_types(edge_type: Any) -> tuple[Any, Any]:
+    """The types of an edge type's sources and destinations."""
+    return (None, None) if edge_type is None else (edge_type[0], edge_type[-1])
+
+
+def _keys(store: BaseStorage, test: Callable[[str], bool]) -> list[str]:
+    return [key for key in store if key not in _STRUCTURE and test(key)]
+
+
+def _others(store: BaseStorage) -> dict[str, Any]:
+    """What every batch takes over as it is."""
+    tests = [getattr(store, name) for name in ("is_node_attr", "is_edge_attr") if hasattr(store, name)]
+    return {key: store[key] for key in _keys(store, lambda key: not any(test(key) for test in tests))}
+
+
+def _as_tensor(value: Any) -> Any:
+    """A NumPy array of numbers, memory-mapped or not, as a tensor on the same memory."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+        return value
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is only read
+        return torch.from_numpy(value)
