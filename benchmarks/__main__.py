@@ -36,7 +36,6 @@ def _one_of(names: Iterable[str]) -> Callable[[str], str]:
 
 def _add_options(parser: ArgumentParser, suite: Suite) -> None:
     graphs, groups = [*datasets.FILES, *datasets.GENERATORS], [*suite.groups, *suite.other_groups]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fanin" / "benchmarks"
 
     add = parser.add_argument_group("what to run").add_argument
     add("--graphs", nargs="+", type=_one_of(graphs), metavar="NAME", help=", ".join(graphs))
@@ -67,7 +66,13 @@ def _add_options(parser: ArgumentParser, suite: Suite) -> None:
         help="holds the environments dgl and pyg: see benchmarks/README.md",
     )
     add("--data", type=Path, default=ROOT.parent / "shared" / "data", metavar="DIR", help="the real graphs")
-    add("--cache", type=Path, default=cache, metavar="DIR", help="for parsed graphs and torch.compile")
+    add(
+        "--cache",
+        type=Path,
+        default=datasets.CACHE,
+        metavar="DIR",
+        help="for parsed graphs and compiled peers",
+    )
     add("--output", type=Path, metavar="FILE", help="write the results as JSON, after each measurement")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--resume", action="store_true", help="keep what --output already holds and run the rest")

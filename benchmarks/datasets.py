@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import lzma
+import os
 import tarfile
 import zlib
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import scipy.sparse as sp
 import torch
 
 Arrays = dict[str, np.ndarray]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fanin" / "benchmarks"
 
 # Ordered by cost, so that what a peer does on one graph can rule out the next.
 BENCHMARK_GRAPHS = ("pubmed", "ca-hepph", "fbartist", "ogbl-ddi", "cnr-2000", "road", "collab")

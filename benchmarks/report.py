@@ -50,6 +50,15 @@ def _table(records: list[dict[str, str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.rjust, line, widths))} |" for line in lines)
 
 
+def plain_table(rows: list[Record]) -> str:
+    """For measurements that have no peers."""
+
+    def cell(value: object) -> str:
+        return f"{value:.2f}" if isinstance(value, float) else str(value)
+
+    return _table([{name: cell(value) for name, value in row.items()} for row in rows])
+
+
 def _cells(row: Record, suite: Suite, show_mode: bool) -> dict[str, str]:
     ratio, done = speedup(row), finished(row)
     ours, theirs = done.get(FANIN), done.get(fastest_peer(row) or "")

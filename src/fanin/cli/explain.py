@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from fanin.cli import traffic
 from fanin.training.settings import MODELS, Settings
 
 SUMMARY = "show what is fused in a model, what is not and why"
@@ -29,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--layers", type=int, metavar="N", help=f"(default: {Settings.layers})")
     group.add_argument("--hidden", type=int, metavar="N", help=f"(default: {Settings.hidden})")
     group.add_argument("--directed", action="store_true", default=None, help="as in `fanin train`")
+    traffic.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -40,19 +42,20 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         )
     if is_code and options:
         raise ValueError(f"--{next(iter(options))} applies to a data folder, not to a Python file")
+    add_traffic = traffic.prepare(arguments)
     # Standard output is for the report alone.
     with contextlib.redirect_stdout(sys.stderr):
         call = _from_code(Path(f"{stem}.py"), name) if is_code else _from_folder(arguments.target, options)
 
         from fanin.nn.explanation import explain
 
-        return explain(*call).as_dict()
+        return explain(*call).as_dict() | add_traffic(call)
 
 
 def describe(result: dict[str, Any]) -> str:
     from fanin.nn import report
 
-    return report.describe(result)
+    return report.describe(result) + traffic.describe(result)
 
 
 def _from_code(path: Path, name: str) -> tuple[Any, ...]:

@@ -43,11 +43,9 @@ def explain(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> Repo
     """
     if not callable(model):
         raise TypeError(f"explain takes a torch.nn.Module or a vertex program, not {type(model).__name__}")
-    with _generators_kept(), torch.compiler.set_stance("force_eager"), events.recording(_LIBRARIES) as record:
+    with trial_copy(model) as model, events.recording(_LIBRARIES) as record:
         ledger = _Ledger(record)
         if isinstance(model, Module):
-            with _DetachedCopies():
-                model = accelerate(copy.deepcopy(model))
             ledger.watch(model)
         else:
             model = ledger.watched(model, LayerReport("", getattr(model, "__name__", type(model).__name__)))
@@ -57,6 +55,16 @@ def explain(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> Repo
         finally:
             HANDOVER_OBSERVERS.remove(ledger.note_handover)
     return ledger.report()
+
+
+@contextlib.contextmanager
+def trial_copy(model: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
+    """An accelerated copy of a module, or a vertex program itself. Running it here leaves no trace."""
+    with _generators_kept(), torch.compiler.set_stance("force_eager"):
+        if isinstance(model, Module):
+            with _DetachedCopies():
+                model = accelerate(copy.deepcopy(model))
+        yield model
 
 
 class _Ledger:
