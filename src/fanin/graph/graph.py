@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -18,13 +19,18 @@ from fanin.graph.inputs import (
     plain_edge_index,
     sparse_edge_index,
 )
-from fanin.graph.rows import Rows
+from fanin.graph.layout import Layout, Options
+from fanin.graph.rows import Rows, inverse
 from fanin.native import memory
 
 T = TypeVar("T")
 
 # An edge's two sides, numbered as the rows of an `edge_index`.
 SOURCE, DESTINATION = 0, 1
+
+
+def index_dtype(sizes: tuple[int, int], num_edges: int) -> torch.dtype:
+    return torch.int32 if max(*sizes, num_edges) < 1 << 31 else torch.int64
 
 
 class Graph:
@@ -36,7 +42,7 @@ class Graph:
             one more than the largest index.
     """
 
-    __slots__ = ("__weakref__", "_derived", "_ends", "_sizes")
+    __slots__ = ("__weakref__", "_derived", "_ends", "_layout", "_sizes")
 
     def __init__(self, edge_index: Tensor, num_nodes: Sizes = None) -> None:
         plain = plain_edge_index(edge_index)
@@ -45,7 +51,7 @@ class Graph:
         )
 
     def _adopt(self, edge_index: Tensor, sizes: tuple[int, int]) -> Graph:
-        dtype = torch.int32 if max(*sizes, edge_index.shape[1]) < 1 << 31 else torch.int64
+        dtype = index_dtype(sizes, edge_index.shape[1])
         shape = tuple(edge_index.shape)
         with torch.inference_mode(False):
             ends = (
@@ -53,12 +59,19 @@ class Graph:
             )
             self._ends = ends.copy_(edge_index)
         self._sizes = sizes
+        self._layout: Layout | None = None
         self._derived: dict[Hashable, Any] = {}
         return self
 
     @staticmethod
     def _trusted(edge_index: Tensor, sizes: tuple[int, int]) -> Graph:
         return object.__new__(Graph)._adopt(edge_index, sizes)
+
+    @staticmethod
+    def _sharing(ends: Tensor, sizes: tuple[int, int], layout: Layout | None) -> Graph:
+        graph = object.__new__(Graph)
+        graph._ends, graph._sizes, graph._layout, graph._derived = ends, sizes, layout, {}
+        return graph
 
     @staticmethod
     def from_scipy(matrix: Any) -> Graph:
@@ -120,7 +133,56 @@ class Graph:
         ends = self._ends.to(device)
         if ends.is_meta:
             raise ValueError("a graph cannot move to the meta device, which holds no data")
-        return self if ends is self._ends else Graph._trusted(ends, self._sizes)
+        return self if ends is self._ends else Graph._trusted(ends, self._sizes)._with(self._layout)
+
+    def optimize(self, *, order: str = "auto", compression: str = "auto", alpha: int = 4) -> Graph:
+        """The same graph, stored so that programs move fewer bytes; or this one, if nothing would be gained.
+
+        Vertex ids and the order of the edges stay. "auto" decides from counts, so it always decides alike.
+
+        Args:
+            order: in which the rows are visited: "auto", "ids", "communities" or "metis".
+            compression: of neighbour sums: "auto", "none", "sums" (shared partial sums, which only add) or
+                "tree" (CBM, which subtracts too and is less accurate, so "auto" never takes it).
+            alpha: a partial sum, or a parent in the tree, must save more than this many entries.
+        """
+        options = Options(order, compression, alpha).checked()
+        # Sampled and sharded graphs mean more than their edges, which is all that the result would keep.
+        if type(self) is not Graph or (self._layout is not None and self._layout.options == options):
+            return self
+        from fanin.graph.optimizer.choice import choose_layout
+
+        with torch.inference_mode(False):
+            return self._with(choose_layout(self._plain_on_cpu(), options))
+
+    def relabeled(self) -> tuple[Graph, Tensor]:
+        """The graph with its vertices numbered in the order that `optimize` chose, and their old ids.
+
+        Its features are `x[old_ids]`, which are then read and written in sequence. The edges keep their order.
+        """
+        count, layout = self.num_nodes, self._layout
+        if layout is None or layout.orders is None:
+            return self, torch.arange(count, device=self.device)
+        new_id = inverse(layout.orders[DESTINATION])
+        ends = new_id.to(self.device).index_select(0, self._ends.flatten()).view_as(self._ends)
+        graph = Graph._trusted(ends, self._sizes)._with(layout.relabeled(new_id))
+        return graph, layout.orders[DESTINATION].to(self.device, torch.int64, copy=True)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the edges and what `optimize` made of them. The file appears whole or not at all."""
+        from fanin.graph import files
+
+        files.save(self, path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str], *, mmap: bool = True) -> Graph:
+        """A saved graph, on the CPU. A damaged file is a `ValueError`.
+
+        While a mapped file is in use it may be deleted, or replaced by `save`, but not written to in place.
+        """
+        from fanin.graph import files
+
+        return files.load(path, mmap)
 
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         """`build()`, remembered with the graph. It must depend on the graph and the key alone."""
@@ -133,7 +195,12 @@ class Graph:
 
     def reversed(self) -> Graph:
         """Every edge turned round, in the same order."""
-        return self.derived("reversed", lambda: Graph._trusted(self._ends.flip(0), self._sizes[::-1]))
+
+        def build() -> Graph:
+            graph = Graph._trusted(self._ends.flip(0), self._sizes[::-1])
+            return graph._with(self._layout and self._layout.reversed())
+
+        return self.derived("reversed", build)
 
     @property
     def non_loop_edges(self) -> Tensor | None:
@@ -145,7 +212,7 @@ class Graph:
         kept = self._non_loop_edges()
         if kept is None:
             return self
-        return self.derived("no loops", lambda: Graph._trusted(self._ends[:, kept], self._sizes))
+        return self.derived("no loops", lambda: self._variation(self._ends[:, kept]))
 
     def with_self_loops(self) -> Graph:
         """The edges that are not loops, then one loop for each vertex that is on both sides."""
@@ -154,21 +221,42 @@ class Graph:
             kept = self._non_loop_edges()
             loops = torch.arange(min(self._sizes), dtype=self._ends.dtype, device=self.device).expand(2, -1)
             others = self._ends if kept is None else self._ends[:, kept]
-            return Graph._trusted(torch.cat([others, loops], 1), self._sizes)
+            return self._variation(torch.cat([others, loops], 1))
 
         return self.derived("loops", build)
 
     def __repr__(self) -> str:
         sources, destinations = self._sizes
         nodes = sources if sources == destinations else self._sizes
-        return f"Graph(num_nodes={nodes}, num_edges={self.num_edges})"
+        storage = "" if self._layout is None else f", {self._layout.summary(self.num_edges)}"
+        return f"Graph(num_nodes={nodes}, num_edges={self.num_edges}{storage})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, so that what is read back is checked again.
-        return Graph, (self._ends, self._sizes)
+        if self._layout is None:
+            return Graph, (self._ends, self._sizes)
+        from fanin.graph import files
+
+        return files.put_together, files.taken_apart(self)
 
     def __deepcopy__(self, memo: Any) -> Graph:
         return self
+
+    def _with(self, layout: Layout | None) -> Graph:
+        return self if layout is self._layout else Graph._sharing(self._ends, self._sizes, layout)
+
+    def _plain_on_cpu(self) -> Graph:
+        """A twin to work on, so that the rows built on the way do not stay with this graph."""
+        return Graph._sharing(self._ends.cpu(), self._sizes, None)
+
+    def _variation(self, ends: Tensor) -> Graph:
+        """A graph with nearly these edges, stored like this one."""
+        graph, layout = Graph._trusted(ends, self._sizes), self._layout
+        if layout is not None and any(layout.blocks):
+            from fanin.graph.optimizer.choice import adapted_layout
+
+            layout = adapted_layout(graph._plain_on_cpu(), layout)
+        return graph._with(layout)
 
     # Kernels trust the arrays below, so they are handed only to Fanin's own code.
 
@@ -191,6 +279,21 @@ class Graph:
             ("rows", side), lambda: Rows(self._ends[side], self._ends[1 - side], self._degree(side))
         )
 
+    def _rows_in(self, side: int, order: Tensor | None) -> Rows:
+        if order is None:
+            return self._rows(side)
+        return Rows(
+            self._ends[side], self._ends[1 - side], self._degree(side), vertices=order.to(self.device)
+        )
+
+    def _swept_rows(self, side: int) -> Rows:
+        """The rows in the order in which sweeps visit them."""
+        if self._layout is None or (orders := self._layout.orders) is None:
+            return self._rows(side)
+        return self.derived(("swept rows", side), lambda: self._rows_in(side, orders[side]))
+
     def _destination_positions(self) -> Tensor:
-        """Where each edge of the source-major order lies in the destination-major order."""
-        return self.derived("positions", lambda: self._rows(SOURCE).positions_in(self._rows(DESTINATION)))
+        """Where each edge of the sources' swept rows lies in the destinations'."""
+        return self.derived(
+            "positions", lambda: self._swept_rows(SOURCE).positions_in(self._swept_rows(DESTINATION))
+        )

@@ -15,26 +15,49 @@ _SMALLEST_HUB, _LARGEST_PLAIN_ROW = 1 << 13, 1 << 16
 _PIECES_PER_HUB = 256
 
 
+def hub_degree(num_edges: int) -> int:
+    """From the graph alone, so that sums are ordered alike on any number of threads."""
+    return min(max(_SMALLEST_HUB, num_edges // 128), _LARGEST_PLAIN_ROW)
+
+
+def inverse(order: Tensor) -> Tensor:
+    """Where each number is in a permutation."""
+    position = torch.empty_like(order)
+    position[order] = torch.arange(len(order), dtype=order.dtype, device=order.device)
+    return position
+
+
 @dataclass(frozen=True)
 class Hubs:
-    """Rows too long for one thread. Each table line is (row, start, stop, first piece, pieces)."""
+    """Rows too long for one thread. Each table line is (vertex, start, stop, first piece, pieces)."""
 
     pieces: Tensor
     rows: Tensor
 
 
 class Rows:
-    """The edges grouped by one endpoint, in the caller's order within each row."""
+    """The edges grouped by one endpoint, in the caller's order within each row.
 
-    def __init__(self, near: Tensor, far: Tensor, degree: Tensor, is_sorted: bool = False) -> None:
-        self._near, self._degree = near, degree
+    Row `i` is that of vertex `i`, or of `vertices[i]` if those are given.
+    """
+
+    def __init__(
+        self,
+        near: Tensor,
+        far: Tensor,
+        degree: Tensor,
+        is_sorted: bool = False,
+        vertices: Tensor | None = None,
+    ) -> None:
+        if vertices is not None:
+            near, degree = inverse(vertices).index_select(0, near), degree[vertices]
+        self._near, self._degree, self.vertices = near, degree, vertices
         self.count, self.num_edges = len(degree), len(near)
         self.pointers = degree.new_zeros(self.count + 1)
         torch.cumsum(degree, 0, dtype=degree.dtype, out=self.pointers[1:])
         self.neighbors = far if is_sorted else sort_by_key(near, self.pointers, far)
         self.longest = int(degree.max()) if self.count else 0
-        # From the graph alone, so that sums are ordered alike on any number of threads.
-        self.hub_degree = min(max(_SMALLEST_HUB, self.num_edges // 128), _LARGEST_PLAIN_ROW)
+        self.hub_degree = hub_degree(self.num_edges)
 
     @cached_property
     def edge_ids(self) -> Tensor:
@@ -44,9 +67,7 @@ class Rows:
 
     def positions_in(self, other: Rows) -> Tensor:
         """Each edge's position in the other direction's order."""
-        order = sort_by_key(other._near, other.pointers, None)
-        position = torch.empty_like(order)
-        position[order] = torch.arange(len(order), dtype=order.dtype, device=order.device)
+        position = inverse(sort_by_key(other._near, other.pointers, None))
         return sort_by_key(self._near, self.pointers, position)
 
     @cached_property
@@ -65,7 +86,8 @@ class Rows:
         length = piece_length(stop - start)
         count = -((start - stop) // length)
         first = count.cumsum(0) - count
-        hubs, owner = torch.stack([rows, start, start, first, count], 1), torch.repeat_interleave(count)
+        vertices = rows if self.vertices is None else self.vertices[rows].long()
+        hubs, owner = torch.stack([vertices, start, start, first, count], 1), torch.repeat_interleave(count)
         pieces = hubs[owner]
         pieces[:, 1] += (torch.arange(len(owner), device=owner.device) - first[owner]) * length[owner]
         pieces[:, 2] = torch.minimum(pieces[:, 1] + length[owner], stop[owner])

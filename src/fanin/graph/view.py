@@ -90,7 +90,7 @@ class View(Graph):
         self.depth = min(depth, last)
         self._ends = hierarchy.ends[:, : hierarchy.edges[self.depth]]
         self._sizes = (hierarchy.sources[min(depth + 1, last)], hierarchy.destinations[self.depth])
-        self._derived = {}
+        self._layout, self._derived = None, {}
 
     @property
     def coo(self) -> Tensor:
@@ -131,8 +131,12 @@ class View(Graph):
         return side == DESTINATION and super()._covers(side)
 
     def _rows(self, side: int) -> Rows:
-        if side == SOURCE:
-            return super()._rows(side)
-        return self.derived(
-            ("rows", side), lambda: Rows(self._ends[side], self._ends[SOURCE], self._degree(side), True)
-        )
+        return presorted_rows(self) if side == DESTINATION else super()._rows(side)
+
+
+def presorted_rows(graph: Graph) -> Rows:
+    """The rows of a graph whose edges are in the order of their destinations, on the same memory."""
+    sources, destinations = graph._ends
+    return graph.derived(
+        ("rows", DESTINATION), lambda: Rows(destinations, sources, graph._degree(DESTINATION), is_sorted=True)
+    )

@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -27,7 +27,7 @@ from fanin.program.plan import Phase, Sweep
 
 # When work is shared out, starting a row costs as much as this many edges.
 ROW_COST = 4
-_LINES_AHEAD = 128
+_LINES_AHEAD, _ROWS_AHEAD = 128, 4
 
 
 class Word(enum.IntEnum):
@@ -46,6 +46,9 @@ class Word(enum.IntEnum):
     HUB_DEGREE = enum.auto()
     SCRATCH = enum.auto()
     SCRATCH_PER_THREAD = enum.auto()
+    VERTICES = enum.auto()
+    BLOCKS = enum.auto()
+    SLOTS = enum.auto()
 
 
 class Variant(NamedTuple):
@@ -57,6 +60,12 @@ class Variant(NamedTuple):
     for_hubs: bool = False
     # Writes past the cache, which a large output would only flush.
     streams: bool = False
+    # The rows are not in the order of their vertices.
+    is_ordered: bool = False
+    # Takes its sums from the graph's `Blocks`, in panels of so many vectors or whole rows.
+    is_compressed: bool = False
+    panel: int = 0
+    subtracts: bool = False
 
 
 def reductions_of(sweep: Sweep) -> list[Node]:
@@ -68,10 +77,10 @@ def scratch_width(sweep: Sweep) -> int:
 
 
 def generate(sweep: Sweep, variant: Variant, target: Target) -> Function:
-    return _Generator(sweep, variant, target).code
+    return Generator(sweep, variant, target).generate()
 
 
-class _Span(NamedTuple):
+class Span(NamedTuple):
     """One turn of the row loop."""
 
     job: str
@@ -80,9 +89,10 @@ class _Span(NamedTuple):
     stop: Operand = 0
     first_piece: Operand = 0
     pieces: Operand = 0
+    later_row: str | None = None
 
 
-class _Generator:
+class Generator:
     def __init__(self, sweep: Sweep, variant: Variant, target: Target) -> None:
         self.sweep, self.variant = sweep, variant
         self.index, self.element = ELEMENTS[variant.index], ELEMENTS[sweep.dtype]
@@ -93,16 +103,20 @@ class _Generator:
         # A hub's partial results are buffers too, named by their reductions.
         self.buffers = [*sweep.reads, *sweep.targets, *reductions_of(sweep)]
         self.shared = Place(code, lambda node: self._row(code, node, 0))
+
+    def generate(self) -> Function:
+        code, variant = self.code, self.variant
         thread = threads.thread_number(code)
         self.scratch = code.offset(self.word(Word.SCRATCH, "ptr"), thread, self.word(Word.SCRATCH_PER_THREAD))
         with threads.job_loop(code, thread) as (job, block):
             if variant.for_hubs:
                 line = block.address("[5 x i64]", self.word(Word.HUB_TABLE, "ptr"), job)
-                self._tiles(block, _Span(job, *(block.read("i64", line, i) for i in range(5))))
+                self._tiles(block, Span(job, *(block.read("i64", line, i) for i in range(5))))
             else:
                 self._chunk(block, job)
         if variant.streams:
             code.do("fence seq_cst")
+        return code
 
     def _row(self, block: Block, buffer: Node, index: Operand) -> Row:
         word = len(Word) + len(self.sweep.scalars) + 2 * self.buffers.index(buffer)
@@ -116,6 +130,9 @@ class _Generator:
 
     def _graph_array(self, block: Block, word: Word, at: Operand) -> str:
         return block.read(self.index, self.word(word, "ptr"), at)
+
+    def _neighbor(self, block: Block, edge: Operand) -> str:
+        return self._graph_array(block, Word.NEIGHBORS, edge)
 
     def _first_row(self, block: Block, job: Operand) -> str:
         """The first row with at least this job's share of the work before it."""
@@ -146,33 +163,47 @@ class _Generator:
         first, last = self._first_row(block, job), self._first_row(block, block.integer("add", job, 1))
         with block.loop(first, last) as (row, body):
             if not self.sweep.phases:
-                self._tiles(body, _Span(job, row))
+                self._tiles(body, Span(job, row))
                 return
             start = self._graph_array(body, Word.POINTERS, row)
             stop = self._graph_array(body, Word.POINTERS, body.integer("add", row, 1))
             is_plain = body.integer("icmp sle", body.integer("sub", stop, start), self.word(Word.HUB_DEGREE))
             with body.when(is_plain) as plain:
-                self._tiles(plain, _Span(job, row, start, stop))
+                vertex, later = row, None
+                if self.variant.is_ordered:
+                    ahead = plain.integer(
+                        "smin", plain.integer("add", row, _ROWS_AHEAD), plain.integer("sub", last, 1)
+                    )
+                    vertex, later = (self._graph_array(plain, Word.VERTICES, at) for at in (row, ahead))
+                self._tiles(plain, Span(job, vertex, start, stop, later_row=later))
 
-    def _tiles(self, block: Block, span: _Span) -> None:
+    def _tiles(self, block: Block, span: Span) -> None:
+        for body, first, groups in self._each_tile(block):
+            self._tile(body, span, first, groups)
+
+    def _each_tile(self, block: Block) -> Iterator[tuple[Block, Operand, int]]:
+        """Where a tile's code goes, its first group and its number of groups."""
         groups, step = self.tiling.groups, self.tiling.step
         whole = groups - groups % step
         if whole == step:
-            self._tile(block, span, 0, step)
+            yield block, 0, step
         else:
             with block.loop(0, whole, step) as (first, body):
-                self._tile(body, span, first, step)
+                yield body, first, step
         if whole < groups:
-            self._tile(block, span, whole, groups - whole)
+            yield block, whole, groups - whole
 
-    def _tile(self, block: Block, span: _Span, first: Operand, groups: int) -> None:
+    def _values(self, block: Block, span: Span, first: Operand, groups: int) -> Values:
         tile = Place(block, self.shared.locate)
         near = Place(block, lambda node: self._row(block, node, span.row))
         places = (self.shared, tile, near)
-        values = Values(
+        self.prefetched: set[tuple[Node, int]] = set()
+        return Values(
             self.sweep.side, self.element, self.lanes, self.tiling, (first, groups), self._scalar, places
         )
-        self.prefetched: set[tuple[Node, int]] = set()
+
+    def _tile(self, block: Block, span: Span, first: Operand, groups: int) -> None:
+        values = self._values(block, span, first, groups)
         for number, phase in enumerate(self.sweep.phases):
             self._phase(block, span, values, number, phase)
         if self.variant.for_hubs:
@@ -180,8 +211,19 @@ class _Generator:
                 self._finish(last, span, values)
         else:
             self._finish(block, span, values)
+        if span.later_row is not None:
+            self._prefetch_own(block, values, span.later_row)
 
-    def _finish(self, block: Block, span: _Span, values: Values) -> None:
+    def _prefetch_own(self, block: Block, values: Values, vertex: str) -> None:
+        """The processor cannot guess which vertex's own values come next if they are out of order."""
+        for buffer, line in self._in_sequence(values.near.lines_read):
+            row = values.tile_of(buffer, self._row(block, buffer, vertex), block)
+            block.prefetch(block.address("i8", row.start, line))
+
+    def _in_sequence(self, lines: set[tuple[Node, int]]) -> list[tuple[Node, int]]:
+        return sorted(lines, key=lambda read: (self.buffers.index(read[0]), read[1]))
+
+    def _finish(self, block: Block, span: Span, values: Values) -> None:
         for value, buffer in self.sweep.writes:
             row = self._row(block, buffer, span.row)
             if self.variant.streams:
@@ -202,13 +244,15 @@ class _Generator:
     def _is_stage(self, block: Block, comparison: str, number: int) -> str:
         return block.integer(f"icmp {comparison}", self.word(Word.STAGE), number)
 
-    def _phase(self, block: Block, span: _Span, values: Values, number: int, phase: Phase) -> None:
-        sums = [
-            _Accumulator(block, node, positions, self.element)
+    def _accumulators(self, block: Block, values: Values, phase: Phase) -> list[Accumulator]:
+        return [
+            Accumulator(block, node, positions, self.element)
             for node in phase.reductions
             for positions in values.natural(node)
         ]
-        stop = span.stop
+
+    def _phase(self, block: Block, span: Span, values: Values, number: int, phase: Phase) -> None:
+        sums, stop = self._accumulators(block, values, phase), span.stop
         if self.variant.for_hubs:
             self._merge_pieces(block, span, values, number, sums)
             stop = block.choose(self._is_stage(block, "eq", number), span.stop, span.start)
@@ -226,14 +270,12 @@ class _Generator:
                 for node in phase.reductions:
                     values.store(node, values.near, self._row(own, node, span.job), own)
 
-    def _prefetch(self, block: Block, body: Block, span: _Span, values: Values, edge: str) -> None:
+    def _prefetch(self, block: Block, body: Block, span: Span, values: Values, edge: str) -> None:
         """Asks for the cache lines of a later edge, which may be in a later row."""
         lines = [
             (buffer, line, word)
             for place, word in ((values.far, Word.NEIGHBORS), (values.edge, None))
-            for buffer, line in sorted(
-                place.lines_read, key=lambda read: (self.buffers.index(read[0]), read[1])
-            )
+            for buffer, line in self._in_sequence(place.lines_read)
             if (buffer, line) not in self.prefetched
             and (word or not buffer.attr.is_sorted or self.sweep.side == SOURCE)
         ]
@@ -245,11 +287,16 @@ class _Generator:
         later = body.integer("add", edge, ahead)
         for buffer, line, word in lines:
             word = word or (Word.POSITIONS if buffer.attr.is_sorted else Word.EDGE_IDS)
-            row = values.tile_of(buffer, self._row(body, buffer, self._graph_array(body, word, later)), body)
+            at = (
+                self._neighbor(body, later)
+                if word == Word.NEIGHBORS
+                else self._graph_array(body, word, later)
+            )
+            row = values.tile_of(buffer, self._row(body, buffer, at), body)
             body.prefetch(body.address("i8", row.start, line))
 
     def _merge_pieces(
-        self, block: Block, span: _Span, values: Values, number: int, sums: list[_Accumulator]
+        self, block: Block, span: Span, values: Values, number: int, sums: list[Accumulator]
     ) -> None:
         count = block.choose(self._is_stage(block, "sgt", number), span.pieces, 0)
         with block.loop(span.first_piece, block.integer("add", span.first_piece, count)) as (piece, body):
@@ -264,7 +311,7 @@ class _Generator:
                 )
 
     def _edge(
-        self, body: Block, span: _Span, values: Values, number: int, edge: str, sums: list[_Accumulator]
+        self, body: Block, span: Span, values: Values, number: int, edge: str, sums: list[Accumulator]
     ) -> None:
         def lazily(word: Word) -> Callable[[], str]:
             return functools.cache(lambda: self._graph_array(body, word, edge))
@@ -302,7 +349,7 @@ class _Generator:
             values.store(value, values.edge, on_edge(buffer), body)
 
 
-class _Accumulator:
+class Accumulator:
     """One vector of a reduction in progress."""
 
     def __init__(self, block: Block, node: Node, positions: tuple[int, ...], element: str) -> None:

@@ -13,12 +13,16 @@ import torch
 from torch import Tensor
 
 from fanin.backends.buffers import with_plain_rows
+from fanin.backends.compressed import blocks_for, is_safe_to_subtract
 from fanin.backends.llvm import products
+from fanin.backends.llvm.block_kernel import generate_for_blocks, panel_for, slot_bytes
 from fanin.backends.llvm.kernel import ROW_COST, Variant, Word, generate, reductions_of, scratch_width
+from fanin.backends.llvm.storage import CACHE_LINE, SMALLEST_STREAMED
 from fanin.backends.llvm.totals import add_lines
 from fanin.backends.plans import KernelBackend, Launch
 from fanin.graph import Graph
-from fanin.graph.rows import Hubs
+from fanin.graph.layout import Blocks
+from fanin.graph.rows import Hubs, Rows
 from fanin.native import jit, memory, threads
 from fanin.program.ir import SHARED
 from fanin.program.plan import Sweep
@@ -27,7 +31,6 @@ from fanin.program.program import Program
 # A job is worth handing to another thread from about this many vector operations.
 _SMALLEST_JOB = 1 << 13
 _JOBS_PER_THREAD, _JOBS_WITH_TOTALS = 16, 128
-_SMALLEST_STREAMED = 1 << 23
 
 
 class LlvmBackend(KernelBackend):
@@ -80,6 +83,8 @@ class _Shares(NamedTuple):
     jobs: int
     team: int
     hubs: Hubs | None
+    rows: Rows | None
+    subtracts: bool = False
 
 
 class _SweepLaunch:
@@ -97,15 +102,20 @@ class _SweepLaunch:
 
     def _kernel(self, variant: Variant) -> jit.Kernel:
         if variant not in self.kernels:
-            self.kernels[variant] = jit.Kernel(generate(self.sweep, variant, self.target), self.target)
+            write = generate_for_blocks if variant.is_compressed else generate
+            self.kernels[variant] = jit.Kernel(write(self.sweep, variant, self.target), self.target)
         return self.kernels[variant]
 
-    def _share_out(self, graph: Graph, available: int) -> _Shares:
-        sweep, words, hubs = self.sweep, [0] * len(Word), None
+    def _share_out(self, graph: Graph, available: int, blocks: Blocks | None) -> _Shares:
+        sweep, words, hubs, rows = self.sweep, [0] * len(Word), None, None
         words[Word.ROWS] = work = graph.sizes[sweep.side]
-        variant = Variant(graph._ends.dtype, streams=work * self.widest_write >= _SMALLEST_STREAMED)
+        variant = Variant(graph._ends.dtype, streams=work * self.widest_write >= SMALLEST_STREAMED)
+        if blocks is not None:
+            return self._share_blocks(graph, available, blocks, variant)
         if sweep.phases:
-            rows = graph._rows(sweep.side)
+            rows = graph._swept_rows(sweep.side)
+            if rows.vertices is not None:
+                variant, words[Word.VERTICES] = variant._replace(is_ordered=True), rows.vertices.data_ptr()
             hubs, work = rows.hubs, work * ROW_COST + rows.num_edges
             words[Word.EDGES], words[Word.HUB_DEGREE] = rows.num_edges, rows.hub_degree
             words[Word.POINTERS], words[Word.NEIGHBORS] = rows.pointers.data_ptr(), rows.neighbors.data_ptr()
@@ -120,18 +130,47 @@ class _SweepLaunch:
         most = _JOBS_WITH_TOTALS if self.totals else _JOBS_PER_THREAD * available
         words[Word.FIRST_HUB_TOTAL] = jobs = min(work * self.cost // _SMALLEST_JOB or 1, most)
         words[Word.WORK_PER_JOB] = -(-work // jobs)
-        return _Shares(self._kernel(variant), words, jobs, min(available, jobs), hubs)
+        return _Shares(self._kernel(variant), words, jobs, min(available, jobs), hubs, rows)
+
+    def _share_blocks(self, graph: Graph, available: int, blocks: Blocks, variant: Variant) -> _Shares:
+        sweep, words = self.sweep, [0] * len(Word)
+        panel = panel_for(sweep, blocks, self.target)
+        variant = variant._replace(
+            # Streaming part of a cache line is slow.
+            streams=variant.streams and not (panel and self.widest_write % CACHE_LINE),
+            is_ordered=graph._layout is not None and graph._layout.orders is not None,
+            is_compressed=True,
+            panel=panel,
+            subtracts=blocks.subtracts,
+        )
+        for word, array in zip(
+            (Word.BLOCKS, Word.POINTERS, Word.NEIGHBORS, Word.SLOTS), blocks.arrays, strict=True
+        ):
+            words[word] = array.data_ptr()
+        words[Word.EDGES], words[Word.FIRST_HUB_TOTAL] = len(blocks.sources), blocks.count
+        words[Word.SCRATCH_PER_THREAD] = _kept_apart(
+            blocks.most_slots * slot_bytes(sweep, variant, self.target)
+        )
+        rows = graph._swept_rows(sweep.side) if blocks.rows < graph.sizes[sweep.side] else None
+        team = min(available, blocks.count)
+        return _Shares(
+            self._kernel(variant), words, blocks.count, team, rows and rows.hubs, rows, blocks.subtracts
+        )
 
     def __call__(self, graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
         sweep, sizes, available = self.sweep, (*graph.sizes, graph.num_edges), torch.get_num_threads()
         if (shares := graph._derived.get((self, available))) is None:
-            shares = graph._derived[self, available] = self._share_out(graph, available)
+            shares = graph._derived[self, available] = self._share_out(
+                graph, available, blocks_for(sweep, graph)
+            )
+        if shares.subtracts and not is_safe_to_subtract(sweep, buffers):
+            shares = self._share_out(graph, available, None)
         words = shares.words.copy()
         alive = []
         # Each job adds to lines of its own, one for each total. The threads' scratch follows them.
         lines = shares.jobs + (len(shares.hubs.rows) if shares.hubs else 0)
         line_bytes = lines * self.total_offsets[-1]
-        if line_bytes or self.scratch_per_edge:
+        if line_bytes or words[Word.SCRATCH_PER_THREAD]:
             alive.append(memory.scratch(line_bytes + shares.team * words[Word.SCRATCH_PER_THREAD]))
             scratch = alive[0].data_ptr()
             words[Word.SCRATCH] = scratch + line_bytes
@@ -155,7 +194,8 @@ class _SweepLaunch:
             words += (scratch + offset, self.total_offsets[-1])
 
         threads.run(shares.kernel, words, shares.jobs, shares.team)
-        if shares.hubs:
+        if shares.hubs and shares.rows:
+            words[Word.NEIGHBORS], words[Word.EDGES] = shares.rows.neighbors.data_ptr(), graph.num_edges
             self._run_hubs(shares.hubs, Variant(graph._ends.dtype, for_hubs=True), words)
         for node, offset in zip(self.totals, self.total_offsets, strict=False):
             total = buffers[node.attr.number] = memory.empty(node.shape, sweep.dtype)

@@ -33,5 +33,6 @@ class Jobs:
         if hubs:
             order = order[degree[order] <= hub_degree]
         # A line of (row, start, stop) for each row that is not a hub.
-        self.rows = torch.stack([order.to(pointers.dtype), pointers[order], pointers[order + 1]], 1)
+        vertices = order.to(pointers.dtype) if rows.vertices is None else rows.vertices[order]
+        self.rows = torch.stack([vertices, pointers[order], pointers[order + 1]], 1)
         self.are_short = rows.num_edges <= 4 * rows.count

@@ -148,7 +148,7 @@ class _SweepLaunch:
 
         count, table, hubs, are_short, arrays = sizes[sweep.side], 0, None, False, [0] * 5
         if sweep.phases:
-            rows = graph._rows(sweep.side)
+            rows = graph._swept_rows(sweep.side)
             jobs = graph.derived(("jobs", sweep.side, self.hub_degree), lambda: Jobs(rows, self.hub_degree))
             count, table, hubs, are_short = (
                 jobs.rows.shape[0],

@@ -1,0 +1,136 @@
+"""The loops of a sweep whose sums come from a graph's `Blocks`. A block is a job, and slots are scratch.
+
+A partial sum is made just before its first use and stays in the core's cache, so the features are read from
+memory once, and all that follows a sum (scale, own term, bias) still runs in the same pass.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from fanin.backends.llvm.kernel import Accumulator, Generator, Span, Variant, Word, reductions_of
+from fanin.backends.llvm.lanes import Lanes
+from fanin.backends.llvm.layout import Tiling, choose_tiling
+from fanin.backends.llvm.storage import CACHE_LINE
+from fanin.backends.llvm.values import Place, Values
+from fanin.graph.layout import Blocks
+from fanin.native.code import Block, Function, Operand
+from fanin.native.jit import Target
+from fanin.program.plan import Sweep
+
+# What the slots in use may take of a core's cache, and the narrowest tile that keeps its adders busy.
+_CACHED_BYTES, _NARROWEST_PANEL = 1 << 19, 4 * CACHE_LINE
+_LINES_AHEAD = 8
+
+
+def generate_for_blocks(sweep: Sweep, variant: Variant, target: Target) -> Function:
+    return _BlockGenerator(sweep, variant, target).generate()
+
+
+def panel_for(sweep: Sweep, blocks: Blocks, target: Target) -> int:
+    """The vectors in a panel of columns, if a block must be run once for each for its slots to fit; else 0."""
+    width = sum(node.size for node in reductions_of(sweep)) * sweep.dtype.itemsize
+    fitting = max(_CACHED_BYTES // max(blocks.typical_slots, 1), _NARROWEST_PANEL)
+    if width <= fitting:
+        return 0
+    return min((1 << fitting.bit_length() - 1) // target.vector_bytes, target.registers // 2)
+
+
+def slot_bytes(sweep: Sweep, variant: Variant, target: Target) -> int:
+    tiling = _tiling(sweep, variant, target)
+    return _tile_bytes(sweep, tiling, target) * (1 if variant.panel else -(-tiling.groups // tiling.step))
+
+
+def _tiling(sweep: Sweep, variant: Variant, target: Target) -> Tiling:
+    registers = -(-variant.panel * 4 // 3) or target.registers
+    return choose_tiling(sweep, target.vector_bytes // sweep.dtype.itemsize, registers)
+
+
+def _tile_bytes(sweep: Sweep, tiling: Tiling, target: Target) -> int:
+    """A slot holds each accumulator as a whole, aligned vector."""
+    sizes = (
+        node.size // tiling.groups * tiling.step if node in tiling.split else node.size
+        for node in reductions_of(sweep)
+    )
+    return sum(-(-size * sweep.dtype.itemsize // target.vector_bytes) for size in sizes) * target.vector_bytes
+
+
+class _BlockGenerator(Generator):
+    def __init__(self, sweep: Sweep, variant: Variant, target: Target) -> None:
+        super().__init__(sweep, variant, target)
+        self.tiling, self.vector_bytes = _tiling(sweep, variant, target), target.vector_bytes
+        self.tile_bytes = _tile_bytes(sweep, self.tiling, target)
+        self.slot_bytes = slot_bytes(sweep, variant, target)
+
+    def _chunk(self, block: Block, job: str) -> None:
+        start, stop = (self._graph_array(block, Word.BLOCKS, block.integer("add", job, i)) for i in (0, 1))
+        if self.variant.panel:
+            for panel, first, groups in self._each_tile(block):
+                with panel.loop(start, stop) as (line, body):
+                    self._line(body, job, line, stop, first, groups)
+        else:
+            with block.loop(start, stop) as (line, body):
+                for tile, first, groups in self._each_tile(body):
+                    self._line(tile, job, line, stop, first, groups)
+
+    def _field(self, block: Block, line: str, field: int) -> str:
+        """Fields -2 and -1 are the ends of the line before."""
+        return self._graph_array(
+            block, Word.POINTERS, block.integer("add", block.integer("mul", line, 3), field)
+        )
+
+    def _line(self, block: Block, job: str, line: str, stop: str, first: Operand, groups: int) -> None:
+        span = Span(job, *(self._field(block, line, field) for field in (0, -2, 1)))
+        values = self._values(block, span, first, groups)
+        sums = self._accumulators(block, values, self.sweep.phases[0])
+        slots = self.scratch
+        if not self.variant.panel:
+            slots = block.offset(slots, block.integer("udiv", first, self.tiling.step), self.tile_bytes)
+
+        with block.loop(span.start, span.stop) as (edge, body):
+            if self.variant.subtracts:
+                self._signed_edge(body, values, edge, sums)
+            else:
+                self._edge(body, span, values, 0, edge, sums)
+            self._prefetch(block, body, span, values, edge)
+        with block.loop(self._field(block, line, -1), self._field(block, line, 2)) as (at, body):
+            slot = body.read("i16", self.word(Word.SLOTS, "ptr"), at)
+            for total, address in self._in_slot(body, slots, slot, sums):
+                so_far = total.read(body)
+                partial = body.let(f"load {so_far.type}, ptr {address}")
+                total.write(so_far + Lanes(body, self.element, so_far.width, partial))
+
+        with block.when(block.integer("icmp slt", span.row, 0)) as body:
+            for total, address in self._in_slot(body, slots, body.integer("xor", span.row, -1), sums):
+                body.do(f"store {total.read(body)}, ptr {address}")
+        with block.when(block.integer("icmp sge", span.row, 0)) as body:
+            values.near = Place(body, functools.partial(self._row, body, index=span.row))
+            values.near.known.update({(total.node, total.positions): total.read(body) for total in sums})
+            self._finish(body, span, values)
+            if self.variant.is_ordered:
+                later = body.integer(
+                    "smin", body.integer("add", line, _LINES_AHEAD), body.integer("sub", stop, 1)
+                )
+                self._prefetch_own(body, values, body.integer("smax", self._field(body, later, 0), 0))
+
+    def _in_slot(
+        self, block: Block, slots: str, slot: str, sums: list[Accumulator]
+    ) -> list[tuple[Accumulator, str]]:
+        start = block.offset(slots, slot, self.slot_bytes)
+        return [(total, block.offset(start, i, self.vector_bytes)) for i, total in enumerate(sums)]
+
+    def _neighbor(self, block: Block, edge: Operand) -> str:
+        entry = super()._neighbor(block, edge)
+        return (
+            block.integer("xor", entry, block.integer("ashr", entry, 63)) if self.variant.subtracts else entry
+        )
+
+    def _signed_edge(self, body: Block, values: Values, edge: str, sums: list[Accumulator]) -> None:
+        is_negative = body.integer("icmp slt", super()._neighbor(body, edge), 0)
+        sign = body.let(f"select i1 {is_negative}, {self.element} -1.0, {self.element} 1.0")
+        values.far = Place(body, functools.partial(self._row, body, index=self._neighbor(body, edge)))
+        values.edge = Place(body, self.shared.locate)
+        for total in sums:
+            message = values.get(total.node.args[0], values.edge, total.positions)
+            signs = Lanes.of_scalar(body, self.element, sign).shuffle([0] * message.width)
+            total.write(message.multiply_add(signs, total.read(body)))

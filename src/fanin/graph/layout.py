@@ -1,0 +1,120 @@
+"""What `Graph.optimize` adds to a graph: an order to visit its rows in, and their sums in compressed form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+MOST_SLOTS = (1 << 15) - 1
+ORDERS = ("auto", "ids", "communities", "metis")
+COMPRESSIONS = ("auto", "none", "sums", "tree")
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """One side's neighbour sums, as blocks of lines that one thread runs in order. Hubs are left out.
+
+    A line adds some neighbours and some slots. Its result is a row's sum, or goes to a slot for later lines
+    of the same block.
+    """
+
+    # Each block's first line, and then the number of lines.
+    starts: Tensor
+    # (vertex or ~slot, end of its sources, end of its slots). Line 0 is all zeros, and never runs.
+    lines: Tensor
+    # Neighbours to add. In a tree, ~neighbour is subtracted.
+    sources: Tensor
+    slots: Tensor
+
+    @property
+    def arrays(self) -> tuple[Tensor, ...]:
+        return self.starts, self.lines, self.sources, self.slots
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+    @property
+    def count(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def entries(self) -> int:
+        return len(self.sources) + len(self.slots)
+
+    @cached_property
+    def partial_sums(self) -> int:
+        return int((self.lines[:, 0] < 0).sum())
+
+    @property
+    def rows(self) -> int:
+        return len(self.lines) - 1 - self.partial_sums
+
+    @cached_property
+    def most_slots(self) -> int:
+        return -int(self.lines[:, 0].min())
+
+    @cached_property
+    def typical_slots(self) -> int:
+        """About how many slots are in use when one is read."""
+        return 2 * int(self.slots.sum(dtype=torch.int64)) // max(len(self.slots), 1)
+
+    @cached_property
+    def subtracts(self) -> bool:
+        return bool((self.sources < 0).any())
+
+    def relabeled(self, new_id: Tensor) -> Blocks:
+        lines, is_added = self.lines.clone(), self.sources >= 0
+        targets = lines[1:, 0]
+        targets.copy_(torch.where(targets < 0, targets, new_id[targets.clamp(min=0)]))
+        sources = new_id[torch.where(is_added, self.sources, ~self.sources)]
+        return Blocks(self.starts, lines, torch.where(is_added, sources, ~sources), self.slots)
+
+
+class Options(NamedTuple):
+    """The arguments of `Graph.optimize`."""
+
+    order: str
+    compression: str
+    alpha: int
+
+    def checked(self) -> Options:
+        for name, given, known in (
+            ("order", self.order, ORDERS),
+            ("compression", self.compression, COMPRESSIONS),
+        ):
+            if given not in known:
+                raise ValueError(f"{name} must be one of {', '.join(known)}, not {given!r}")
+        if not isinstance(self.alpha, Integral) or not 0 <= self.alpha < 1 << 31:
+            raise ValueError(f"alpha must be a whole number of entries, at least 0, not {self.alpha!r}")
+        return self._replace(alpha=int(self.alpha))
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Pairs are (sources, destinations). Its arrays are on the CPU, wherever the graph is."""
+
+    options: Options
+    # The method behind `orders`, or "ids" if there are none.
+    order: str
+    orders: tuple[Tensor, Tensor] | None
+    blocks: tuple[Blocks | None, Blocks | None]
+
+    def summary(self, num_edges: int) -> str:
+        blocks = self.blocks[1] or self.blocks[0]
+        form = "none" if blocks is None else "tree" if self.options.compression == "tree" else "sums"
+        gain = "" if blocks is None else f" ({num_edges / max(blocks.entries, 1):.1f}× fewer reads)"
+        return f"order={self.order}, compression={form}{gain}"
+
+    def reversed(self) -> Layout:
+        return Layout(self.options, self.order, self.orders and self.orders[::-1], self.blocks[::-1])
+
+    def relabeled(self, new_id: Tensor) -> Layout:
+        """For the square graph whose ids are the places in this order."""
+        new = {blocks: blocks and blocks.relabeled(new_id) for blocks in set(self.blocks)}
+        return Layout(self.options, "ids", None, (new[self.blocks[0]], new[self.blocks[1]]))
