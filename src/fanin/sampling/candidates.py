@@ -21,6 +21,21 @@ class Drawn(NamedTuple):
     picks: np.ndarray
 
 
+class Request(NamedTuple):
+    """For each row, the positions that it draws from and the run of picks that it fills."""
+
+    key: int
+    replace: bool
+    names: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+    offsets: np.ndarray
+
+    def fill(self, picks: np.ndarray, *weights: np.ndarray) -> None:
+        choose, rows = kernels.draw_by_weight if weights else kernels.draw_uniformly, len(self.names)
+        choose(-(-rows // kernels.ROWS_PER_JOB), rows, *self, picks, *weights)
+
+
 class Candidates:
     """Each vertex's incoming edges, without those of weight 0, and oldest first if they have times."""
 
@@ -65,11 +80,9 @@ class Candidates:
             limits: for each row, the latest time that its edges may have.
             latest: take the newest edges instead of random ones.
         """
-        starts, stops = self.pointers[vertices], self.pointers[1:][vertices]
-        if limits is not None and self.times is not None:
-            kernels.cut_at_time(self.times, starts, stops, limits)
-            if latest and fanout >= 0:
-                starts, replace = np.maximum(starts, stops - fanout), False
+        starts, stops = self._runs(vertices, limits)
+        if limits is not None and self.times is not None and latest and fanout >= 0:
+            starts, replace = np.maximum(starts, stops - fanout), False
         counts, replace = stops - starts, replace and fanout >= 0
         if fanout >= 0:
             counts = fanout * (counts > 0) if replace else np.minimum(counts, fanout)
@@ -81,7 +94,15 @@ class Candidates:
         if total:
             rows, jobs = len(vertices), -(-len(vertices) // kernels.ROWS_PER_JOB)
             names = vertices if names is None else names
-            choose = kernels.draw_by_weight if self.weights else kernels.draw_uniformly
-            choose(jobs, rows, key, replace, names, starts, stops, offsets, picks, *self.weights)
+            self._choose(Request(key, replace, names, starts, stops, offsets), picks)
             kernels.read_edges(jobs, rows, first_row, offsets, picks, self.neighbors, sources, destinations)
         return Drawn(sources, destinations, picks)
+
+    def _runs(self, vertices: np.ndarray, limits: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        starts, stops = self.pointers[vertices], self.pointers[1:][vertices]
+        if limits is not None and self.times is not None:
+            kernels.cut_at_time(self.times, starts, stops, limits)
+        return starts, stops
+
+    def _choose(self, request: Request, picks: np.ndarray) -> None:
+        request.fill(picks, *self.weights)
