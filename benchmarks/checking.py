@@ -28,9 +28,11 @@ def _tables(count: int, width: int, dtype: torch.dtype, seed: int) -> tuple[Tens
     return torch.from_numpy(coarse).to(dtype), torch.from_numpy(fine).to(dtype)
 
 
-def random_matrix(count: int, width: int, dtype: torch.dtype, seed: int = FEATURES) -> Tensor:
+def random_matrix(
+    count: int, width: int, dtype: torch.dtype, seed: int = FEATURES, device: str = "cpu"
+) -> Tensor:
     """Each row is the sum of a pair of random rows: gigabytes fill in one pass, and no two rows are equal."""
-    coarse, fine = _tables(count, width, dtype, seed)
+    coarse, fine = (table.to(device) for table in _tables(count, width, dtype, seed))
     return (coarse[:, None] + fine[:count]).view(-1, width)[:count]
 
 
@@ -41,7 +43,7 @@ def random_rows(ids: np.ndarray, count: int, width: int, dtype: torch.dtype, see
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().double().numpy()
+    return tensor.detach().double().cpu().numpy()
 
 
 def weights_of(module: nn.Module) -> Arrays:
@@ -57,7 +59,7 @@ def stored_weights(task: Task) -> dict[str, Tensor]:
 
 
 def with_weights(module: nn.Module, task: Task) -> nn.Module:
-    module.to(task.case.torch_dtype).load_state_dict(stored_weights(task))
+    module.to(task.device, task.case.torch_dtype).load_state_dict(stored_weights(task))
     return module
 
 
@@ -98,14 +100,16 @@ def trial(task: Task, function: Callable[[Tensor], Tensor], parameters: Iterable
     """Runs `function` on a matrix of features as the case's mode says."""
     case, nodes, reference = task.case, task.dataset.nodes, task.reference
     rows = torch.from_numpy(reference["rows"])
-    x = random_matrix(nodes, case.width, case.torch_dtype).requires_grad_(case.mode != FORWARD)
+    x = random_matrix(nodes, case.width, case.torch_dtype, device=task.device).requires_grad_(
+        case.mode != FORWARD
+    )
     if case.mode != BACKWARD:
         return Trial(lambda: function(x), lambda: {"output": to_numpy(function(x)[rows].flatten(1))})
 
     leaves = [x, *parameters]
     out_width = reference[EXPECTED + "output"].shape[1]
-    gradient = torch.zeros(nodes, out_width, dtype=x.dtype)
-    gradient[rows] = random_rows(reference["rows"], nodes, out_width, x.dtype, GRADIENT).to(x.dtype)
+    gradient = x.new_zeros(nodes, out_width)
+    gradient[rows] = random_rows(reference["rows"], nodes, out_width, x.dtype, GRADIENT).to(x)
 
     def run() -> Tensor:
         for leaf in leaves:

@@ -197,6 +197,8 @@ GENERATORS: dict[str, Callable[[], Arrays]] = {
     "small": partial(_power_law, 500, 8),
     "power-law": partial(_power_law, 100_000, 16),
     "grid": partial(_grid, 400),
+    "large-power-law": partial(_power_law, 400_000, 24),
+    "large-grid": partial(_grid, 1200),
     "star": partial(_star, 200_000),
     "typed": partial(_typed, 2_000, 20_000, 20),
     "small-graphs": partial(_small_graphs, 256, 30),

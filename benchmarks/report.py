@@ -25,7 +25,7 @@ def megabytes(count: float) -> str:
     return f"{count / 1e6:,.0f}"
 
 
-def _time(result: Record | None) -> str:
+def timing(result: Record | None) -> str:
     if result is None or result["status"] != "ok":
         return result["status"] if result else ""
     spread = f"+{result['median_seconds'] / result['seconds'] - 1:.0%}" if result["runs"] > 1 else "once"
@@ -39,10 +39,10 @@ def _name(row: Record) -> str:
 def progress(row: Record, contender: str) -> str:
     result = row["results"][contender]
     detail = result.get("reason") or f"{megabytes(working_bytes(result))} MB"
-    return f"{row['group']}, {_name(row)}: {contender} {_time(result)} ({detail})"
+    return f"{row['group']}, {_name(row)}: {contender} {timing(result)} ({detail})"
 
 
-def _table(records: list[dict[str, str]]) -> str:
+def table(records: list[dict[str, str]]) -> str:
     names = [name for name in records[0] if any(record[name] for record in records)]
     lines = [names, *([record[name] for name in names] for record in records)]
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
@@ -56,7 +56,7 @@ def plain_table(rows: list[Record]) -> str:
     def cell(value: object) -> str:
         return f"{value:.2f}" if isinstance(value, float) else str(value)
 
-    return _table([{name: cell(value) for name, value in row.items()} for row in rows])
+    return table([{name: cell(value) for name, value in row.items()} for row in rows])
 
 
 def _cells(row: Record, suite: Suite, show_mode: bool) -> dict[str, str]:
@@ -67,7 +67,7 @@ def _cells(row: Record, suite: Suite, show_mode: bool) -> dict[str, str]:
         "Mode": row["mode"] if show_mode else "",
         "Graph": row["graph"],
         "Width": str(row["width"]),
-        **{name: _time(row["results"].get(name)) for name in suite.contenders},
+        **{name: timing(row["results"].get(name)) for name in suite.contenders},
         "Speed-up": f"{ratio:.2f}×" if ratio else "",
         "Limit": milliseconds(row["limit_seconds"]) if "limit_seconds" in row else "",
         "Fanin MB": megabytes(working_bytes(ours)) if ours else "",
@@ -118,8 +118,8 @@ def markdown(results: Record, suite: Suite) -> str:
         *(f"{status}: {meaning}." for status, meaning in _LEGEND.items() if status in statuses),
     ]
     parts = [
-        _table([_cells(row, suite, several_modes) for row in rows]),
-        _table([_summary(*group) for group in groups.items()]) if any(map(speedup, rows)) else "",
+        table([_cells(row, suite, several_modes) for row in rows]),
+        table([_summary(*group) for group in groups.items()]) if any(map(speedup, rows)) else "",
         "\n".join(notes),
         _conditions(results),
     ]

@@ -39,6 +39,7 @@ class Task:
     dataset: Dataset
     reference: Arrays
     graph_as: str  # how Fanin is given the graph
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,8 @@ def _matrix(dataset: Dataset, dtype: torch.dtype, mean: bool, transposed: bool) 
 def _linear_trial(task: Task, product: Callable[[Tensor, bool], Product]) -> Trial:
     def with_matrix(transposed: bool) -> Product:
         case = task.case
-        return product(_matrix(task.dataset, case.torch_dtype, case.group == "mean", transposed), transposed)
+        matrix = _matrix(task.dataset, case.torch_dtype, case.group == "mean", transposed)
+        return product(matrix.to(task.device), transposed)
 
     forward = with_matrix(False)
     if task.case.mode != BACKWARD:
@@ -78,7 +79,7 @@ def _linear_trial(task: Task, product: Callable[[Tensor, bool], Product]) -> Tri
 def fanin_aggregate(task: Task) -> Trial:
     import fanin
 
-    graph, reduction = formats.for_fanin(task.dataset, task.graph_as), task.case.group
+    graph, reduction = formats.for_fanin(task.dataset, task.graph_as).to(task.device), task.case.group
     return checking.trial(task, lambda x: fanin.aggregate(graph, x, reduction))
 
 
@@ -94,6 +95,11 @@ def mkl(task: Task) -> Trial:
         return _linear_trial(task, product)
     matrix = _matrix(task.dataset, task.case.torch_dtype, False, False)
     return checking.trial(task, lambda x: torch.sparse.mm(matrix, x, _TORCH_NAMES[task.case.group]))
+
+
+def sparse_mm(task: Task) -> Trial:
+    """On a GPU this is cuSPARSE."""
+    return _linear_trial(task, lambda matrix, transposed: lambda x: torch.sparse.mm(matrix, x))
 
 
 def embedding_bag(task: Task) -> Trial:

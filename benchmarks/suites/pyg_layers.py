@@ -89,18 +89,22 @@ def _sparse_tensor(dataset: Dataset, self_loops: bool, gcn_dtype: torch.dtype | 
     ).fill_cache_()
 
 
+def _on_device(task: Task) -> list[Tensor]:
+    return [tensor.to(task.device) for tensor in _prepared_graph(*_graph_key(task))]
+
+
 def accelerated(task: Task) -> Trial:
     import fanin
 
     layer, graph = (
         fanin.accelerate(_layer(task, prepared=False)),
-        formats.for_fanin(task.dataset, task.graph_as),
+        formats.for_fanin(task.dataset, task.graph_as).to(task.device),
     )
     return checking.trial(task, lambda x: layer(x, graph), layer.parameters())
 
 
 def eager(task: Task) -> Trial:
-    layer, graph = _layer(task, prepared=True), _prepared_graph(*_graph_key(task))
+    layer, graph = _layer(task, prepared=True), _on_device(task)
     return checking.trial(task, lambda x: layer(x, *graph), layer.parameters())
 
 
@@ -112,6 +116,6 @@ def with_torch_sparse(task: Task) -> Trial:
 def compiled(task: Task) -> Trial:
     # With dynamic shapes, a layer is compiled once a width and serves every graph.
     torch._dynamo.config.recompile_limit = 256
-    layer, graph = _layer(task, prepared=True), _prepared_graph(*_graph_key(task))
+    layer, graph = _layer(task, prepared=True), _on_device(task)
     forward = torch.compile(layer.forward, dynamic=True, fullgraph=True)
     return checking.trial(task, lambda x: forward(x, *graph), layer.parameters())

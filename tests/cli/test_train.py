@@ -78,6 +78,7 @@ def test_a_terminal_gets_a_progress_bar(folder, capsys, monkeypatch):
         ("train good --epochs 0", "epochs must be at least 1"),
         ("train good --layers two", "--layers"),
         ("train good --seed -1", "seed must be between"),
+        ("train good --device cuda:99", "there is no device cuda:99"),
         ("train good --hidden 100000000000000000", "does not fit in memory"),
     ],
 )

@@ -39,6 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             f"--{name}", type=int, default=default, metavar="N", help=f"{meaning} (default: {default})"
         )
+    parser.add_argument(
+        "--device", default=Settings.device, help="cpu, cuda or cuda:N (default: the GPU if there is one)"
+    )
     parser.add_argument("--directed", action="store_true", help="send messages from source to target only")
 
 
@@ -73,6 +76,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         "validation_accuracy": finished.best.validation.metric,
         "best_epoch": finished.best.number,
         "seconds": finished.seconds,
+        "device": str(next(finished.model.parameters()).device),
         "nodes": data.num_nodes,
         "edges": data.edge_index.shape[1],
         "features": data.x.shape[1],
@@ -92,6 +96,6 @@ _REPORT = """\
 Graph       {nodes:,} nodes, {edges:,} edges ({direction}), {features:,} features
 Labels      {classes:,} classes; {splits[train]:,} train, {splits[val]:,} val, {splits[test]:,} test
 Model       {settings[model]}, depth {settings[layers]}, width {settings[hidden]}
-Training    {seconds:.1f} s, kept epoch {best_epoch} of {settings[epochs]}
+Training    {seconds:.1f} s on {device}, kept epoch {best_epoch} of {settings[epochs]}
 Validation  {validation_accuracy:.1%}
 Test        {test_accuracy:.1%}"""

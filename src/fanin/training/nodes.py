@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fanin.graph import Graph
 from fanin.io import NodeData
 from fanin.nn.models import GAT, GCN, GraphSAGE
+from fanin.training.devices import find_device, seeded
 from fanin.training.features import prepare_features
 from fanin.training.loop import Epoch, Run, Score, fit
 from fanin.training.settings import Settings
@@ -20,12 +21,14 @@ _MOST_HEADS = 4
 class NodeClassification:
     """Cross-entropy on the whole graph, one step an epoch. The metric is accuracy."""
 
-    def __init__(self, data: NodeData) -> None:
-        self.graph = Graph(torch.from_numpy(data.edge_index), num_nodes=data.num_nodes)
-        self.x = prepare_features(data.x, data.splits["train"])
+    def __init__(self, data: NodeData, device: torch.device | str = "cpu") -> None:
+        self.graph = Graph(torch.from_numpy(data.edge_index).to(device), num_nodes=data.num_nodes)
+        self.x = prepare_features(data.x, data.splits["train"]).to(device)
         self.num_classes = len(data.classes)
-        self._nodes = {split: torch.from_numpy(nodes) for split, nodes in data.splits.items()}
-        self._labels = {split: torch.from_numpy(data.y[nodes]) for split, nodes in data.splits.items()}
+        self._nodes = {split: torch.from_numpy(nodes).to(device) for split, nodes in data.splits.items()}
+        self._labels = {
+            split: torch.from_numpy(data.y[nodes]).to(device) for split, nodes in data.splits.items()
+        }
 
     @property
     def num_training_examples(self) -> int:
@@ -47,10 +50,10 @@ def classify_nodes(
     data: NodeData, settings: Settings, on_epoch: Callable[[Epoch], None] | None = None
 ) -> Run:
     """Train a new model on `data`. The seed fixes the result, and torch's own generator is left as it was."""
-    task = NodeClassification(data)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(settings.seed)
-        return fit(new_model(task, settings), task, settings, on_epoch)
+    device = find_device(settings.device)
+    task = NodeClassification(data, device)
+    with seeded(settings.seed, device):
+        return fit(new_model(task, settings).to(device), task, settings, on_epoch)
 
 
 def new_model(task: NodeClassification, settings: Settings) -> nn.Module:

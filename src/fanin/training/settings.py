@@ -14,6 +14,7 @@ class Settings:
     hidden: int = 64
     epochs: int = 200
     seed: int = 0
+    device: str = "auto"
     learning_rate: float = 0.01
     dropout: float = 0.7
     weight_penalty: float = 0.5

@@ -30,7 +30,7 @@ from triton.runtime.jit import JITFunction
 from fanin.backends.triton.blocks import LANES
 from fanin.backends.triton.functions import COMPILED, INTERPRETED, define, interpreted_value
 
-# Every pointer that a kernel is given is a multiple of this many bytes.
+# Every pointer to floats that a kernel is given is a multiple of this many bytes.
 ALIGNMENT = 16
 _REGISTERS_PER_LANE, _REGISTERS_PER_PROGRAM = 255, 1 << 16
 _NUMBERS = {"i32": np.int32, "i64": np.int64, "fp32": np.float32, "fp64": np.float64}
@@ -61,7 +61,7 @@ def build(source: Source, capability: int) -> CompiledKernel:
     aligned = {
         (i,): [["tt.divisibility", ALIGNMENT]]
         for i, (_, kind) in enumerate(source.signature)
-        if kind[0] == "*"
+        if kind.startswith(("*fp", "*bf"))
     }
     options = {
         "num_warps": source.warps,

@@ -61,7 +61,11 @@ def _loaded(trace: Trace, tensor: Any, domain: int, kind: torch.dtype | None) ->
     if tensor.device != trace.extent.device:
         if tensor.dim() or not tensor.is_cpu:
             raise Unfusable
-        tensor = tensor.to(trace.extent.device)
+        # A copy to the device would make the host wait, and could not be captured in a CUDA graph.
+        device = trace.extent.device
+        tensor = (
+            tensor.to(device) if tensor.requires_grad else tensor.new_full((), tensor.item(), device=device)
+        )
     if tensor.dtype not in LOADABLE:
         if kind is None or not kind.is_floating_point:
             raise Unfusable

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fanin.program.ir import Node, ShapeError
+from fanin.program.tracing import autocast
 
 if TYPE_CHECKING:
     from fanin.program.tracing.trace import Trace
@@ -49,10 +50,15 @@ def find_all(tree: Any) -> list[StandIn]:
     return [found for item in tree for found in find_all(item)] if isinstance(tree, tuple | list) else []
 
 
+def _widened(x: Any) -> Any:
+    is_half = type(x) is StandIn and x.kind in (torch.float16, torch.bfloat16)
+    return x.float() if is_half and x.device.type == autocast.WIDENING_DEVICE else x
+
+
 def call(handler: Callable[..., Any] | None, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if handler is not None:
         try:
-            return handler(*args, **kwargs)
+            return handler(*(map(_widened, args) if autocast.widens(func) else args), **kwargs)
         except (
             Unfusable,
             ShapeError,
