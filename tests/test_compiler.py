@@ -4,7 +4,10 @@ import pickle
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import checkpoint
 
 import fanin
 from fanin.native import jit
@@ -189,6 +192,24 @@ def test_a_program_runs_inside_torch_compile():
 def test_torch_jit_trace_is_refused_since_it_would_record_a_constant():
     with pytest.warns(), pytest.raises(NotImplementedError, match=r"torch\.jit\.trace"):
         torch.jit.trace(lambda x: neighbor_sum(EDGES, x), torch.ones(6, 2))
+
+
+@pytest.mark.parametrize("mode", ["real", "fake"])
+def test_export_is_refused(mode):
+    with pytest.raises(NotImplementedError, match=r"torch\.export"):
+        make_fx(lambda x: neighbor_sum(EDGES, x), tracing_mode=mode)(torch.ones(6, 2))
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_a_whole_program_can_be_checkpointed(use_reentrant):
+    program = fanin.vertex_program(lambda v, x: v.sum(F.dropout(v.neighbors(x).sin()) * v.own(x)))
+    gradients = []
+    for run in (program, functools.partial(checkpoint, program, use_reentrant=use_reentrant)):
+        torch.manual_seed(0)
+        x = torch.randn(6, 3, requires_grad=True)
+        run(EDGES, x).sum().backward()
+        gradients.append(x.grad)
+    assert torch.equal(*gradients)
 
 
 @pytest.mark.parametrize("transform", [torch.func.vmap, torch.func.jacrev, torch.func.jacfwd])

@@ -51,9 +51,10 @@ class _Runner:
             # Inference tensors count no versions, so a change in place between two steps would go unseen.
             with torch.inference_mode(False), torch.no_grad():
                 return self(graph, args, kwargs)
-        if torch._C._is_tracing():
+        if torch._C._is_tracing() or (torch._C._len_torch_dispatch_stack() and _is_exporting()):
             raise NotImplementedError(
-                "torch.jit.trace cannot see into Fanin's kernels; export fanin.restore(model) instead"
+                "torch.jit.trace, torch.export and fake tensors cannot see into Fanin's kernels; "
+                "use fanin.restore(model) for plain PyG"
             )
         extent = Extent(graph)
         while True:
@@ -80,6 +81,11 @@ class _Runner:
                     "read; change a copy instead"
                 )
             self.obstacle = obstacle
+
+
+def _is_exporting() -> bool:
+    keys = torch._C._TorchDispatchModeKey
+    return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY))
 
 
 @functools.lru_cache(maxsize=1024)

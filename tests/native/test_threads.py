@@ -24,6 +24,7 @@ def test_each_job_runs_once(monkeypatch, has_openmp, jobs, team):
 
 SCRIPT = """
 import multiprocessing, torch, fanin
+from torch.utils.data import DataLoader
 
 def work(_=None):
     edges = torch.arange(40_000).expand(2, -1) % 2000
@@ -38,7 +39,7 @@ def threaded_kernel(graph, x):
 if __name__ == "__main__":
     torch.set_num_threads(2)
     work()
-    loader = torch.utils.data.DataLoader(range(4), num_workers=2, collate_fn=work, multiprocessing_context="fork")
+    loader = DataLoader(range(4), num_workers=2, collate_fn=work, multiprocessing_context="fork")
     assert [out.mean() for out in loader] == [20] * 4
     arguments = fanin.Graph(torch.arange(40_000).expand(2, -1) % 2000), torch.ones(2000, 160)
     threaded_kernel(*arguments)

@@ -15,6 +15,8 @@ def _copied(tensor: Tensor) -> Tensor:
 def in_memory(tensor: Tensor, alignment: int = 1) -> Tensor:
     """Undoes torch's lazy negation and its zeros that have no memory, and copies what starts out of line."""
     address = tensor.data_ptr()
+    if not address and tensor.numel() and not tensor._is_zerotensor():
+        raise RuntimeError(f"the memory of a tensor of shape {tuple(tensor.shape)} has been freed")
     return _copied(tensor) if tensor.is_neg() or not address or address % alignment else tensor
 
 

@@ -141,3 +141,10 @@ def test_an_output_large_enough_to_be_written_past_the_cache(width):
     edges, x = random_edges(50, 40_001, 60_000), torch.arange(50.0 * width).view(50, width)
     expected = PlainVertex(edges, 40_001).sum(x[edges[0]])
     assert torch.equal(fanin.aggregate(fanin.Graph(edges, (50, 40_001)), x), expected)
+
+
+def test_a_tensor_whose_memory_was_freed_is_refused():
+    x = torch.ones(6, 4)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match=r"shape \(6, 4\) has been freed"):
+        fanin.aggregate(random_edges(6, 6, 9), x)

@@ -193,3 +193,10 @@ def test_dtypes_are_promoted_as_in_torch(first, second):
     with fanin.use_backend("torch"):
         found = fanin.vertex_program(function)(EDGES, a, b)
     torch.testing.assert_close(found, function(PlainVertex(EDGES, 5), a, b))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_a_number_is_compared_in_the_dtype_of_the_tensor(dtype):
+    x = torch.full((5,), 0.1, dtype=dtype)
+    found = fanin.vertex_program(lambda v: (v.neighbors(x) == 0.1).double())(EDGES)
+    assert found.tolist() == [1] * 7

@@ -66,12 +66,13 @@ class Reversal(torch.autograd.Function):
     "how",
     [
         torch.sin,
+        torch.enable_grad()(lambda x: x.sin()),
         lambda x: x,
         lambda x: x.view_as(x),
         lambda x: x.cumsum(1),
         lambda x: torch.ones(x.shape).double(),
     ],
-    ids=["known", "identity", "view", "unknown", "constant"],
+    ids=["known", "with gradients", "identity", "view", "unknown", "constant"],
 )
 def test_a_custom_function_keeps_its_own_gradient(how):
     check(lambda v, x, e: v.sum(Reversal.apply(v.neighbors(x) * e, how)), fused=False)
@@ -214,6 +215,11 @@ def checkpoints(v, x, e):
 
 def checkpoints_known_work(v, x, e):
     return v.sum(checkpoint(lambda m: (m * e.sin()).sin(), v.neighbors(x), use_reentrant=False))
+
+
+def checkpoints_a_closure(v, x, e):
+    m = v.neighbors(x)
+    return v.sum(checkpoint(lambda e: (m.sin() * e.sin()).sin(), e, use_reentrant=False))
 
 
 def branches_on_values(v, x, e):

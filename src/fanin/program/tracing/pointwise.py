@@ -69,8 +69,8 @@ def _subtract(input: Any, other: Any) -> StandIn:
     return result
 
 
-def _binary(build: Callable[[Node, Node], Node], *names: str, result: torch.dtype | None = None) -> None:
-    rule(*names)(lambda input, other: pointwise(build, input, other, result=result))
+def _binary(build: Callable[[Node, Node], Node], *names: str) -> None:
+    rule(*names)(lambda input, other: pointwise(build, input, other))
 
 
 def _op(name: str) -> Callable[..., Node]:
@@ -126,12 +126,26 @@ _binary(_op("div"), "div", "divide", "true_divide", "__truediv__")
 _binary(lambda a, b: b / a, "__rtruediv__")
 _binary(lambda a, b: apply("pow", b, a), "__rpow__")
 rule("atan2")(lambda input, other: pointwise(_op("atan2"), *_tensors(input, other)))
-for _name, _build in {
-    **{name: _op(name) for name in ("lt", "le", "eq", "ne")},
-    "gt": lambda a, b: a > b,
-    "ge": lambda a, b: a >= b,
-}.items():
-    _binary(_build, _name, f"__{_name}__", result=torch.bool)
+
+
+@functools.lru_cache(maxsize=256)
+def _rounded(number: float, dtype: torch.dtype) -> float:
+    return torch.tensor(number, dtype=dtype, device="cpu").item()
+
+
+def _comparison(build: Callable[[Node, Node], Node], name: str) -> None:
+    @rule(name, f"__{name}__")
+    def handler(input: Any, other: Any) -> StandIn:
+        # The program may compute in a wider dtype, where a stored 0.1 would not equal 0.1.
+        if isinstance(other, float) and input.dtype.is_floating_point:
+            other = _rounded(other, input.dtype)
+        return pointwise(build, input, other, result=torch.bool)
+
+
+for _name in ("lt", "le", "eq", "ne"):
+    _comparison(_op(_name), _name)
+_comparison(lambda a, b: a > b, "gt")
+_comparison(lambda a, b: a >= b, "ge")
 
 
 def _predicate(build: Callable[..., Node], name: str) -> None:

@@ -11,7 +11,7 @@ from fanin.program.tracing.standin import StandIn, Unfusable, function, method
 
 def _shape(x: StandIn) -> torch.Size:
     if not torch.is_grad_enabled():
-        x.trace.check_outside_custom_function()
+        x.trace.check_autograd_context()
     return torch.Size((x.trace.extent.size(x.node.domain), *x.node.shape))
 
 

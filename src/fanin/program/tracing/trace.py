@@ -26,6 +26,8 @@ Runner = Callable[
     [tuple[Node, ...], tuple[torch.dtype, ...], Graph, list[Tensor], list[float]], Sequence[Tensor]
 ]
 _new_standin = Tensor._make_wrapper_subclass
+# New in torch 2.8.
+_saved_tensor_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)
 _WORTH_A_COLLECTION = 1 << 20
 # These need the real tensors' history, which a fused program does not have.
 _AUTOGRAD = {
@@ -47,7 +49,7 @@ class Trace:
         self.extent, self._run = extent, run
         # If not, every value is computed at once: plain gather and scatter.
         self.is_lazy = is_lazy
-        self.has_grad = torch.is_grad_enabled()
+        self.follow_autograd()
         # Whether the function was given the graph's indices, and so may scatter by them.
         self.has_indices = False
         self.tensors: list[Tensor] = []
@@ -59,6 +61,11 @@ class Trace:
         self._versions: list[int] = []
         self._alive: list[weakref.ref[StandIn]] = []
         self._watched: list[tuple[Tensor, int]] = []
+
+    def follow_autograd(self) -> None:
+        """Takes autograd's present state as the one that the program will run in."""
+        self.has_grad = torch.is_grad_enabled()
+        self._context = _autograd_context()
 
     def load(self, tensor: Tensor, domain: int) -> Node:
         version = _version(tensor)
@@ -79,6 +86,8 @@ class Trace:
             if not self.has_grad or not torch._C._is_fwd_grad_enabled():
                 self.give_up("it calls a custom autograd.Function or turns gradients on")
             node = ir.apply("detach", node)
+        elif node.needs_grad:
+            self.check_autograd_context()
         value = _new_standin(StandIn, (self.extent.rows[node.domain] or 0, *node.shape))
         value.node, value.trace, value.kind = node, self, kind
         self._alive.append(weakref.ref(value))
@@ -88,16 +97,16 @@ class Trace:
         self.obstacle = reason
         raise Restart
 
-    def check_outside_custom_function(self) -> None:
-        """Torch sees no history on a stand-in, so it would never call such a function's `backward`."""
-        if self.has_grad and not torch._C._is_fwd_grad_enabled():
-            self.give_up("it calls a custom autograd.Function")
+    def check_autograd_context(self) -> None:
+        """A stand-in has no history, so a custom `backward` would be skipped and a checkpoint be misled."""
+        if self.has_grad and _autograd_context() != self._context:
+            self.give_up("it calls a custom autograd.Function or a checkpoint")
 
     def fall_back(self, func: Any, operands: list[StandIn]) -> None:
         """Makes real tensors of the operands of a function that the tracer does not know."""
         if func in _AUTOGRAD:
             self.give_up("it uses autograd on its own values")
-        self.check_outside_custom_function()
+        self.check_autograd_context()
         events.note_fallback(func, [value.node for value in operands], self.extent.rows[EDGE] or 0)
         self.realise(operands)
 
@@ -184,6 +193,11 @@ class Trace:
                 self.give_up("a checkpoint or a weak reference holds one of its values")
             for value, real in zip(values, reals, strict=True):
                 torch.utils.swap_tensors(value, real)
+
+
+def _autograd_context() -> tuple[bool, Any]:
+    """Forward-mode derivatives are off inside a custom function, and a checkpoint sets hooks."""
+    return torch._C._is_fwd_grad_enabled(), _saved_tensor_hooks(False)
 
 
 def _is_pinned(value: Any) -> bool:

@@ -111,7 +111,7 @@ class Vertex:
                 raise ValueError(f"{what} must have one row per {needed}")
             x.trace.realise([x])
         if not trace.is_lazy:
-            trace.has_grad = torch.is_grad_enabled()
+            trace.follow_autograd()
         if not is_plain(x) and not (
             isinstance(x, Tensor) and not x.is_floating_point() and x.layout is torch.strided
         ):
