@@ -1,7 +1,7 @@
 """Large outputs, on huge pages and reused: faulting in fresh memory costs more than most kernels.
 
-Idle and live buffers together never exceed the most that was live at once, and the operating system may
-take the pages of large idle ones back whenever it needs them.
+Idle and live buffers together stay within 1.5 times the most that was live at once, and the operating system
+may take the pages of large idle ones back whenever it needs them.
 """
 
 from __future__ import annotations
@@ -22,6 +22,8 @@ import torch
 SMALLEST_POOLED = 1 << 20
 _HUGE_PAGE = 1 << 21
 _SMALLEST_RECLAIMABLE = 1 << 26  # marking pages as reclaimable costs time, so small buffers go without
+# With no slack, a step whose buffers differ in size would give one up and fault in another every time.
+_MOST_HELD = 1.5
 _KEPT_SCRATCH = 1 << 20
 _local = threading.local()
 _CAN_POOL = hasattr(mmap, "MAP_PRIVATE")
@@ -45,13 +47,16 @@ class _Pool:
     def take(self, size: int) -> mmap.mmap:
         with self.lock:
             self._collect()
-            fitting = [region for region in reversed(self.idle) if size <= len(region) <= size * 1.25]
+            most_live = max(self.most_live, self.held - sum(map(len, self.idle)) + size)
+            room = int(most_live * _MOST_HELD) - size
+            # A loose fit is still better than giving up an idle buffer to fault in a new one.
+            loosest = size * (1.25 if self.held <= room else 4)
+            fitting = [region for region in reversed(self.idle) if size <= len(region) <= loosest]
             if fitting:
                 region = min(fitting, key=len)
                 self.idle.remove(region)
                 return region
-            most_live = max(self.most_live, self.held - sum(map(len, self.idle)) + size)
-            self._shrink(most_live - size)
+            self._shrink(room)
             try:
                 region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
             except OSError as error:

@@ -132,7 +132,7 @@ def place_products(roots: Sequence[Node], facts: GraphFacts) -> list[Node]:
     roots = transform(roots, hoist)
     for rule in (_multiply_after_sum, _multiply_before_sum):
         roots = transform_counting_uses(roots, functools.partial(rule, facts))
-    return transform(roots, _written_out)
+    return transform(transform(roots, _scaled_afterwards), _written_out)
 
 
 def _multiply_after_sum(facts: GraphFacts, node: Node, uses: Counter[Node]) -> Node | None:
@@ -192,6 +192,44 @@ def _multiply_before_sum(facts: GraphFacts, node: Node, uses: Counter[Node]) -> 
     return like(
         summed([result, *(part.scaled(ir.matmul(part.core, weight, node.attr)) for part in others)]), node
     )
+
+
+def _scaled_afterwards(node: Node) -> Node:
+    """`cat([a, a * s]) @ w` as one product of `a` with both parts of `w`, and `s` applied to its result.
+
+    The arithmetic is the same, but the wide operand and its gradient are never stored.
+    """
+    if node.op != "matmul" or node.domain in (EDGE, SHARED):
+        return node
+    x, weight = node.args
+    axis, width = len(x.shape) - 1, weight.shape[1]
+    pieces = [(x, 0, x.shape[axis])]
+    scaled: set[Node] = set()
+    blocks: dict[Node, list[tuple[tuple[Node, ...], Node]]] = {}
+    while pieces:
+        piece, start, stop = pieces.pop()
+        if piece.op == "cat" and piece.attr == axis and piece not in scaled:
+            pieces += [(part, start + begin, start + end) for part, begin, end in ir.parts(piece)]
+            scaled.update(_unscaled(part).core for part in piece.args if _unscaled(part).scale)
+        else:
+            scale, core = _Part((), piece) if piece in scaled else _unscaled(piece)
+            blocks.setdefault(core, []).append((scale, ir.narrow(weight, 0, start, stop)))
+    if not any(len(uses) > 1 and core.shape[axis] > width for core, uses in blocks.items()):
+        return node
+    results = []
+    for core, uses in blocks.items():
+        joined = ir.matmul(core, ir.cat(1, *(matrix for _, matrix in uses)), node.attr)
+        for i, (scale, _) in enumerate(uses):
+            results.append(product([*scale, ir.narrow(joined, axis, i * width, (i + 1) * width)]))
+    return summed(results)
+
+
+def _unscaled(node: Node) -> _Part:
+    if node.op == "mul":
+        scale, cores = partition(node.args, _commutes)
+        if len(cores) == 1 and (cores[0].domain, cores[0].shape) == (node.domain, node.shape):
+            return _Part(tuple(scale), cores[0])
+    return _Part((), node)
 
 
 def _written_out(node: Node) -> Node:

@@ -4,6 +4,7 @@ goes by."""
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -93,6 +94,7 @@ class Generator:
         columns: int,
         addends: list[str] | None,
         outs: list[str],
+        streamed_bytes: int = 1,
     ) -> None:
         """`operands` gives, for one step, the address of each row's factor and of the columns' factors."""
         lanes, dtype = self.shape.lanes, self.shape.dtype
@@ -109,7 +111,7 @@ class Generator:
         for line in slots:
             for slot in line:
                 block.do(f"store {zero}, ptr {slot}")
-        for address in addends or outs:
+        for address in addends or (outs if streamed_bytes == 1 else ()):
             for offset in range(0, columns * self.size, CACHE_LINE):
                 block.prefetch(block.address("i8", address, offset))
         with block.loop(*steps) as (step, body):
@@ -127,11 +129,12 @@ class Generator:
             ]
         for out, values in zip(outs, results, strict=True):
             for value, piece in zip(values, pieces, strict=True):
-                Row(out, dtype).store(block, *piece, value)
+                Row(out, dtype, streamed_bytes).store(block, *piece, value)
 
-    def rows_by_matrix(self, has_addend: bool) -> None:
+    def rows_by_matrix(self, has_addend: bool, streams: bool) -> None:
         code, shape, size = self.code, self.shape, self.size
         depth, padded = code.word(Word.DEPTH), shape.padded_width
+        streamed_bytes = math.gcd(shape.width, shape.panel) * size if streams else 1
         # Each thread lays the matrix out for itself, one panel after another.
         packed = code.offset(
             code.word(Word.PACKED, "ptr"), self.thread, code.integer("mul", depth, padded * size)
@@ -171,7 +174,9 @@ class Generator:
                     )
                     out = body.offset(code.word(Word.OUT, "ptr"), column, size)
                     outs = [body.offset(out, row, shape.width * size) for row in rows]
-                    self.block_of_results(body, (0, depth), operands, columns, addends, outs)
+                    self.block_of_results(body, (0, depth), operands, columns, addends, outs, streamed_bytes)
+        if streams:
+            code.do("fence seq_cst")
 
     def sum_over_rows(self) -> None:
         code, shape, size = self.code, self.shape, self.size

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fanin.backends.buffers import in_memory, with_plain_rows
 from fanin.backends.llvm.product_kernel import ROWS_PER_BLOCK, Generator, Shape
+from fanin.backends.llvm.storage import SMALLEST_STREAMED
 from fanin.backends.llvm.totals import add_lines
 from fanin.native import jit, memory, threads
 
@@ -25,10 +26,10 @@ _MOST_PARTIAL_MATRICES, _LARGEST_PARTIALS = 32, 1 << 23
 
 @functools.lru_cache(maxsize=256)
 def _rows_by_matrix_kernel(
-    width: int, dtype: torch.dtype, target: jit.Target, has_addend: bool
+    width: int, dtype: torch.dtype, target: jit.Target, has_addend: bool, streams: bool
 ) -> jit.Kernel:
     generator = Generator(Shape(width, dtype, target))
-    generator.rows_by_matrix(has_addend)
+    generator.rows_by_matrix(has_addend, streams)
     return jit.Kernel(generator.code, target)
 
 
@@ -67,10 +68,12 @@ def rows_by_matrix(
     down, across = right.stride()
     words = [rows, per_job, depth, left.data_ptr(), stride, right.data_ptr(), down * size, out.data_ptr()]
     words += (across * size, packed.data_ptr())
+    is_in_place = addend is not None and addend.data_ptr() == out.data_ptr()
     if addend is not None:
         addend, stride = with_plain_rows(addend, width)
         words += (addend.data_ptr(), stride if addend.shape[0] > 1 else 0)
-    threads.run(_rows_by_matrix_kernel(width, dtype, target, addend is not None), words, jobs, team)
+    streams = rows * width * size >= SMALLEST_STREAMED and not is_in_place
+    threads.run(_rows_by_matrix_kernel(width, dtype, target, addend is not None, streams), words, jobs, team)
 
 
 def sum_over_rows(left: Tensor, right: Tensor, out: Tensor, target: jit.Target) -> None:

@@ -11,7 +11,9 @@ from fanin.backends.llvm.lanes import ELEMENTS, Lanes
 from fanin.native.code import Block
 
 CACHE_LINE = 64
-_SMALLEST_STREAMED = 16
+# Outputs of so many bytes are written past the cache, where they would only push out the inputs.
+SMALLEST_STREAMED = 1 << 22
+_NARROWEST_STREAMED_STORE = 16
 
 
 def widen(stored: Lanes, dtype: torch.dtype, element: str) -> Lanes:
@@ -83,7 +85,7 @@ class Row(NamedTuple):
             block.do(f"store {piece}, ptr {address}, align {step * size}, !nontemporal !0")
 
     def store(self, block: Block, offset: int, count: int, value: Lanes) -> None:
-        if math.gcd(self.streamed_bytes, value.width * self.dtype.itemsize) % _SMALLEST_STREAMED == 0:
+        if math.gcd(self.streamed_bytes, value.width * self.dtype.itemsize) % _NARROWEST_STREAMED_STORE == 0:
             self._stream(block, offset, count, value)
             return
         address, kind, mask = self._access(block, offset, count, value.width)
