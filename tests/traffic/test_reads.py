@@ -102,3 +102,11 @@ def test_an_empty_graph(order):
 def test_bad_layouts_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         Layout(**options)
+
+
+def test_an_optimised_graph_is_replayed_as_its_plain_edges():
+    graph, layout = shuffled_cliques(64, 8), Layout(64, "lane", "id")
+    optimised = graph.optimize(order="communities", compression="sums")
+    assert optimised is not graph
+    plain, other = (replay(Workload.of_sum(each, 4), layout) for each in (graph, optimised))
+    assert (plain.hits, plain.edge_steps.tolist()) == (other.hits, other.edge_steps.tolist())
