@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from fanin.graph import Graph
 from fanin.program.elementwise import OPERATIONS
 from fanin.program.ir import SHARED, Node, padded
 
-_FOLDS = {"sum": torch.sum, "max": torch.amax, "min": torch.amin}
+_FOLDS: dict[str, Callable[..., Tensor]] = {"sum": torch.sum, "max": torch.amax, "min": torch.amin}
 
 
 def rows_of(domain: int, graph: Graph) -> int:

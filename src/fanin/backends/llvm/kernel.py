@@ -48,13 +48,14 @@ class Word(enum.IntEnum):
     SCRATCH_PER_THREAD = enum.auto()
     VERTICES = enum.auto()
     BLOCKS = enum.auto()
+    COUNTS = enum.auto()
     SLOTS = enum.auto()
 
 
 class Variant(NamedTuple):
     """What a kernel is specialised to besides its sweep."""
 
-    index: torch.dtype
+    index_dtype: torch.dtype
     # Runs pieces of hubs, in one stage per phase and a last one that writes the rows. Each stage first
     # merges the pieces' results from the stages before.
     for_hubs: bool = False
@@ -95,7 +96,7 @@ class Span(NamedTuple):
 class Generator:
     def __init__(self, sweep: Sweep, variant: Variant, target: Target) -> None:
         self.sweep, self.variant = sweep, variant
-        self.index, self.element = ELEMENTS[variant.index], ELEMENTS[sweep.dtype]
+        self.index, self.element = ELEMENTS[variant.index_dtype], ELEMENTS[sweep.dtype]
         self.lanes = target.vector_bytes // sweep.dtype.itemsize
         self.tiling = choose_tiling(sweep, self.lanes, target.registers)
         self.code = code = Function()
@@ -123,7 +124,7 @@ class Generator:
         start = block.offset(self.word(word, "ptr"), index, self.word(word + 1))
         if buffer.op == "input":
             return Row(start, buffer.attr.dtype)
-        return Row(start, self.variant.index if buffer.op == "degree" else self.sweep.dtype)
+        return Row(start, self.variant.index_dtype if buffer.op == "degree" else self.sweep.dtype)
 
     def _scalar(self, node: Node) -> str:
         return self.word(len(Word) + self.sweep.scalars.index(node), "double")

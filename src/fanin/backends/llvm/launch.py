@@ -15,7 +15,7 @@ from torch import Tensor
 from fanin.backends.buffers import with_plain_rows
 from fanin.backends.compressed import blocks_for, is_safe_to_subtract
 from fanin.backends.llvm import products
-from fanin.backends.llvm.block_kernel import generate_for_blocks, panel_for, slot_bytes
+from fanin.backends.llvm.block_kernel import BLOCK_WORDS, generate_for_blocks, panel_for, slot_bytes
 from fanin.backends.llvm.kernel import ROW_COST, Variant, Word, generate, reductions_of, scratch_width
 from fanin.backends.llvm.storage import CACHE_LINE, SMALLEST_STREAMED
 from fanin.backends.llvm.totals import add_lines
@@ -143,9 +143,7 @@ class _SweepLaunch:
             panel=panel,
             subtracts=blocks.subtracts,
         )
-        for word, array in zip(
-            (Word.BLOCKS, Word.POINTERS, Word.NEIGHBORS, Word.SLOTS), blocks.arrays, strict=True
-        ):
+        for word, array in zip(BLOCK_WORDS, blocks.arrays, strict=True):
             words[word] = array.data_ptr()
         words[Word.EDGES], words[Word.FIRST_HUB_TOTAL] = len(blocks.sources), blocks.count
         words[Word.SCRATCH_PER_THREAD] = _kept_apart(
@@ -176,7 +174,7 @@ class _SweepLaunch:
             words[Word.SCRATCH] = scratch + line_bytes
             ctypes.memset(scratch, 0, line_bytes)
         for node in sweep.scalars:
-            words += struct.unpack("q", struct.pack("d", scalars[node.attr]))
+            words.extend(struct.unpack("q", struct.pack("d", scalars[node.attr])))
         for node in sweep.reads:
             if node.op == "degree":
                 tensor = graph._degree(node.attr)
@@ -185,13 +183,13 @@ class _SweepLaunch:
                 width = 0 if node.domain == SHARED else node.size
                 tensor, stride = with_plain_rows(buffers[node.attr.number], width)
                 alive.append(tensor)
-            words += (tensor.data_ptr(), stride)
+            words += [tensor.data_ptr(), stride]
         for node in self.stored:
             number, dtype = node.attr[:2]
             tensor = buffers[number] = memory.empty((sizes[node.domain], *node.shape), dtype)
-            words += (tensor.data_ptr(), node.size * dtype.itemsize)
+            words += [tensor.data_ptr(), node.size * dtype.itemsize]
         for offset in self.total_offsets[:-1]:
-            words += (scratch + offset, self.total_offsets[-1])
+            words += [scratch + offset, self.total_offsets[-1]]
 
         threads.run(shares.kernel, words, shares.jobs, shares.team)
         if shares.hubs and shares.rows:
@@ -205,7 +203,7 @@ class _SweepLaunch:
         sweep = self.sweep
         partials = [memory.empty((len(hubs.pieces), node.size), sweep.dtype) for node in reductions_of(sweep)]
         for tensor in partials:
-            words += (tensor.data_ptr(), tensor.stride(0) * tensor.itemsize)
+            words += [tensor.data_ptr(), tensor.stride(0) * tensor.itemsize]
         for stage in range(len(sweep.phases) + 1):
             table = hubs.pieces if stage < len(sweep.phases) else hubs.rows
             words[Word.STAGE], words[Word.HUB_TABLE] = stage, table.data_ptr()

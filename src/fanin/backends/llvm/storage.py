@@ -67,7 +67,7 @@ class Row(NamedTuple):
         else:
             arguments = [
                 ("ptr", address),
-                ("i32", size),
+                ("i32", str(size)),
                 (mask.type, mask.name),
                 (kind.type, "zeroinitializer"),
             ]
@@ -94,5 +94,5 @@ class Row(NamedTuple):
         if mask is None:
             block.do(f"store {stored}, ptr {address}, align {size}")
         else:
-            arguments = [(stored.type, stored.name), ("ptr", address), ("i32", size), (mask.type, mask.name)]
+            arguments = [(stored.type, stored.name), ("ptr", address), ("i32", str(size)), (mask.type, mask.name)]
             block.call("void", f"llvm.masked.store.{stored.suffix}.p0", *arguments)
