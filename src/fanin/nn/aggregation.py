@@ -39,6 +39,13 @@ def is_linear(module: aggr.Aggregation) -> bool:
     return type(module) in (aggr.SumAggregation, aggr.MeanAggregation) and not has_hooks(module)
 
 
+def is_plain_reduction(module: aggr.Aggregation) -> bool:
+    """Whether the messages are reduced as they are, with no work on them first."""
+    return is_linear(module) or (
+        type(module) in (aggr.MaxAggregation, aggr.MinAggregation) and has_rule(module)
+    )
+
+
 def is_zero_without_edges(module: aggr.Aggregation) -> bool:
     """Whether the vertices that have no incoming edge can be left out."""
     return has_rule(module) and type(module) not in (

@@ -6,10 +6,12 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 
 from fanin.compiler import vertex_program
+from fanin.graph import Graph
 from fanin.nn.aggregation import aggregate, weighted
 from fanin.nn.inputs import Edges, read_graph, read_single, read_weights
 from fanin.nn.linear import has_hooks
 from fanin.nn.stock import definition
+from fanin.nn.views import for_each_hop
 from fanin.program.tracing import Vertex
 
 
@@ -42,9 +44,12 @@ class GatedGraphConv(pyg.GatedGraphConv):
             raise ValueError(
                 f"x has {width} features, more than the layer's {self.out_channels} out_channels"
             )
-        graph = read_graph(self, edge_index, rows, None)
-        weight = read_weights(self, edge_index, edge_weight)
+
+        def read(edges: Edges, weight: Tensor | None) -> tuple[Graph, Tensor | None]:
+            return read_graph(self, edges, rows, None), read_weights(self, edges, weight)
+
+        hops = for_each_hop(edge_index, self.num_layers, edge_weight, read)
         h = x if width == self.out_channels else F.pad(x, (0, self.out_channels - width))
-        for step in range(self.num_layers):
+        for step, (graph, weight) in enumerate(hops):
             h = gated_step(graph, self, step, h, weight)
         return h

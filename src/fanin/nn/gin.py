@@ -5,14 +5,22 @@ from torch import Tensor
 
 from fanin.compiler import vertex_program
 from fanin.nn.aggregation import aggregate, weighted
-from fanin.nn.inputs import Edges, Features, Size, read_edge_features, read_inputs, read_matrix_weights
+from fanin.nn.inputs import (
+    Edges,
+    Features,
+    Size,
+    neighbors,
+    read_edge_features,
+    read_inputs,
+    read_matrix_weights,
+)
 from fanin.nn.stock import definition
 from fanin.program.tracing import Vertex
 
 
 @vertex_program
 def gin(v: Vertex, conv: pyg.GINConv, x_src: Tensor, x_dst: Tensor | None, weight: Tensor | None) -> Tensor:
-    return _update(v, conv, weighted(v, v.neighbors(x_src), weight), x_dst)
+    return _update(v, conv, weighted(v, neighbors(v, x_src), weight), x_dst)
 
 
 @definition
@@ -20,7 +28,7 @@ class GINConv(pyg.GINConv):
     """`nn((1 + ε) x_i + Σ_j x_j)` (Xu et al., 2019), giving one row for each destination."""
 
     def forward(self, x: Features, edge_index: Edges, size: Size = None) -> Tensor:
-        graph, x_src, x_dst = read_inputs(self, x, edge_index, size)
+        graph, x_src, x_dst = read_inputs(self, x, edge_index, size, keep_table=True)
         return gin(graph, self, x_src, x_dst, read_matrix_weights(self, edge_index))
 
 

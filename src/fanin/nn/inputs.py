@@ -1,6 +1,6 @@
 """Reads the arguments of a PyG layer as a graph and the tensors on its vertices and edges."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -9,7 +9,11 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import SparseTensor
 
 from fanin.graph import Graph, as_graph, edge_values
+from fanin.graph.table import TableRows
+from fanin.nn.aggregation import is_plain_reduction
 from fanin.nn.stock import Unsupported
+from fanin.nn.views import with_first_rows
+from fanin.program.tracing import Vertex
 
 Edges: TypeAlias = Graph | Tensor | SparseTensor
 Features: TypeAlias = Tensor | tuple[Tensor, Tensor | None]
@@ -24,23 +28,45 @@ def is_matrix(edges: Edges) -> bool:
 
 
 def read_inputs(
-    layer: MessagePassing, x: Features, edges: Edges, size: Size = None, *, keep_sparse: bool = False
+    layer: MessagePassing,
+    x: Features,
+    edges: Edges,
+    size: Size = None,
+    *,
+    keep_sparse: bool = False,
+    keep_table: bool = False,
 ) -> tuple[Graph, Tensor, Tensor | None]:
     """The graph along which messages flow, the sources' features and the destinations'.
 
     Sparse features are made dense unless `keep_sparse` is set. With one `x` and a `Graph` that has fewer
-    destinations than sources, the destinations are the first rows of `x`.
+    destinations than sources, the destinations are the first rows of `x`. With `keep_table`, the sources'
+    features may be `TableRows`, which only `neighbors` can read.
     """
     x_dst: Tensor | None
-    if isinstance(x, Tensor):
-        x_src = x_dst = _features(layer, x, keep_sparse)
+    if is_single := isinstance(x, Tensor | TableRows):
+        x_src = x_dst = _features(layer, x, keep_sparse, keep_table)
     else:
-        x_src = _features(layer, x[0], keep_sparse)
+        x_src = _features(layer, x[0], keep_sparse, keep_table)
         x_dst = None if x[1] is None else _features(layer, x[1], keep_sparse)
     graph = read_graph(layer, edges, x_src.shape[0], None if x_dst is None else x_dst.shape[0], size)
-    if graph is edges and graph.num_destinations < graph.num_sources and isinstance(x, Tensor):
-        x_dst = _first_rows(x_src, graph.num_destinations)
-    return graph, x_src, x_dst
+    if is_single:
+        return at_both_ends(graph, x_src, graph is edges)
+    return x_src.reading(graph) if isinstance(x_src, TableRows) else graph, x_src, x_dst
+
+
+def at_both_ends(graph: Graph, x: Any, may_cut: bool = True) -> tuple[Graph, Tensor, Tensor]:
+    """The graph on which to read `x`, and `x` at its sources and at its destinations."""
+    if isinstance(x, TableRows):
+        return x.reading(graph), x, x[: graph.num_destinations].gather()  # type: ignore[return-value]
+    if may_cut and graph.num_destinations < graph.num_sources:
+        return graph, *with_first_rows(x, graph.num_destinations)
+    return graph, x, x
+
+
+def neighbors(v: Vertex, x: Tensor | TableRows) -> Tensor:
+    """`v.neighbors(x)`. Rows of a table must go straight into a reduction, at most weighted by the edges:
+    any other work on them would move to the vertices, and so be done for the whole table."""
+    return v.neighbors(x.table).to(x.dtype) if isinstance(x, TableRows) else v.neighbors(x)
 
 
 def read_graph(
@@ -71,11 +97,13 @@ def read_graph(
     return graph.reversed()
 
 
-def read_single(layer: MessagePassing, x: Features, *, keep_sparse: bool = False) -> Tensor:
+def read_single(
+    layer: MessagePassing, x: Features, *, keep_sparse: bool = False, keep_table: bool = False
+) -> Tensor:
     """The features of a layer that takes no pair of them."""
-    if not isinstance(x, Tensor):
+    if not isinstance(x, Tensor | TableRows):
         raise Unsupported("the layer takes no pair of feature matrices")
-    return _features(layer, x, keep_sparse)
+    return _features(layer, x, keep_sparse, keep_table)
 
 
 def read_weights(layer: MessagePassing, edges: Edges, edge_weight: Tensor | None) -> Tensor | None:
@@ -103,13 +131,13 @@ def read_edge_features(edges: Edges, edge_attr: Tensor | None) -> Tensor | None:
     return edge_attr
 
 
-def _features(layer: MessagePassing, x: Tensor, keep_sparse: bool) -> Tensor:
+def _features(layer: MessagePassing, x: Any, keep_sparse: bool, keep_table: bool = False) -> Tensor:
+    if isinstance(x, TableRows):
+        if keep_table and x.is_readable and is_plain_reduction(layer.aggr_module):
+            return x  # type: ignore[return-value]
+        x = x.gather()
     if x.dim() != 2 or layer.node_dim not in (0, -2):
         raise Unsupported("the features are not a matrix with one row for each vertex")
     if not x.is_floating_point():
         raise Unsupported(f"the features are {x.dtype}")
     return x if keep_sparse or x.layout is torch.strided else x.to_dense()
-
-
-def _first_rows(x: Tensor, rows: int) -> Tensor:
-    return x[:rows] if x.layout is torch.strided else x.to_sparse_coo().narrow_copy(0, 0, rows)

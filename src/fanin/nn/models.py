@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from fanin.graph import Graph, as_graph
+from fanin.graph.view import View
 from fanin.nn import GATConv, GCNConv, SAGEConv
+from fanin.nn.views import gathered
 
 
 class LayerStack(nn.Module, ABC):
@@ -44,15 +46,19 @@ class LayerStack(nn.Module, ABC):
     @abstractmethod
     def _layer(self, in_channels: int, out_channels: int, is_output: bool) -> nn.Module: ...
 
-    def forward(self, x: Tensor, graph: Graph | Tensor) -> Tensor:
-        """(nodes, in_channels) to (nodes, out_channels), over a `Graph` or an `edge_index`."""
-        graph = as_graph(graph, x.shape[0])
-        for depth, conv in enumerate(self.convs):
+    def forward(self, x: Tensor, graph: Graph | Tensor | list[View]) -> Tensor:
+        """(nodes, in_channels) to (nodes, out_channels), over a `Graph` or an `edge_index`.
+
+        Over a batch's `layers`, it gives a row for each seed.
+        """
+        if not isinstance(graph, list):
+            graph = [graph if isinstance(graph, View) else as_graph(graph, x.shape[0])] * len(self.convs)
+        for depth, (conv, edges) in enumerate(zip(self.convs, graph, strict=True)):
             if depth:
                 x = x.relu()
-            if self.training:
-                x = drop(x, self.dropout if depth else self.input_dropout)
-            x = conv(x, graph)
+            if self.training and (rate := self.dropout if depth else self.input_dropout):
+                x = drop(gathered(x), rate)
+            x = conv(x, edges)
         return x
 
 

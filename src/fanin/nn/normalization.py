@@ -9,8 +9,11 @@ from torch_geometric.typing import SparseTensor
 
 from fanin.compiler import vertex_program
 from fanin.graph import Graph, edge_values
+from fanin.graph.graph import DESTINATION, SOURCE
+from fanin.graph.view import View
 from fanin.nn.aggregation import aggregate, is_sum, weighted
-from fanin.nn.inputs import Edges, is_matrix, read_graph, read_weights
+from fanin.nn.estimation import at_edges, inverse_chances, whole_degrees
+from fanin.nn.inputs import Edges, is_matrix, neighbors, read_graph, read_weights
 from fanin.program.tracing import Vertex
 
 
@@ -28,19 +31,20 @@ class Adjacency(NamedTuple):
     def multiplied_out(self) -> "Adjacency":
         """The same matrix with a weight on every edge, loops included, in PyG's order."""
         graph, weight, scale, loops = self
-        if scale is None:
-            return self
-        weight = _scaled_weights(graph, weight, scale)
+        if scale is not None:
+            weight = _scaled_weights(graph, weight, scale)
         if isinstance(loops, Tensor) or loops:
-            graph, weight = graph.with_self_loops(), torch.cat([weight, scale * loops * scale])
+            graph = graph.with_self_loops()
+            weight = torch.cat([weight, loops if scale is None else scale * loops * scale])  # type: ignore[list-item]
         return Adjacency(graph, weight)
 
 
-def smooth(v: Vertex, layer: MessagePassing, adjacency: Adjacency, x: Tensor) -> Tensor:
-    """The product of the matrix and `x`, in a program that runs on `adjacency.graph`."""
+def smooth(v: Vertex, layer: MessagePassing, adjacency: Adjacency, x: Tensor, x_dst: Tensor) -> Tensor:
+    """The product of the matrix and `x`, in a program that runs on what `at_both_ends` made of its graph."""
     _, weight, scale, loops = adjacency
     if scale is None:
-        return aggregate(v, layer.aggr_module, weighted(v, v.neighbors(x), weight))
+        total = aggregate(v, layer.aggr_module, weighted(v, neighbors(v, x), weight))
+        return total + v.vertices(loops) * v.vertices(x_dst) if isinstance(loops, Tensor) else total
     own_scale = v.vertices(scale)
     total = v.sum(weighted(v, v.neighbors(scale), weight) * v.neighbors(x))
     if isinstance(loops, Tensor):
@@ -67,6 +71,9 @@ def read_adjacency(layer: MessagePassing, x: Tensor, edges: Edges, edge_weight: 
 
 def normalized(layer: MessagePassing, x: Tensor, edges: Edges, edge_weight: Tensor | None) -> Adjacency:
     """The normalised matrix of `edges`."""
+    if isinstance(edges, View):
+        adjacency = _estimated(layer, edges, edge_weight, x.dtype)
+        return adjacency if is_sum(layer.aggr_module) else adjacency.multiplied_out()
     graph = read_graph(layer, edges, x.shape[0], None)
     if graph.num_sources != graph.num_destinations:
         raise ValueError(
@@ -90,6 +97,25 @@ def normalized(layer: MessagePassing, x: Tensor, edges: Edges, edge_weight: Tens
         adjacency = Adjacency(graph, weight, _inverse_root(_total(graph, weight) + loops), loops)
     # Only a sum lets the scale and the loops stay outside the reduction.
     return adjacency if is_sum(layer.aggr_module) else adjacency.multiplied_out()
+
+
+def _estimated(layer: MessagePassing, view: View, weight: Tensor | None, dtype: torch.dtype) -> Adjacency:
+    """Rows of the whole graph's matrix, with the sampled edges weighted so that a sum is unbiased."""
+    is_improved = weight is not None and getattr(layer, "improved", False)
+    fill = (2 if is_improved else 1) if layer.add_self_loops else 0
+    wide = torch.promote_types(dtype, torch.float32)
+    degree, loops = whole_degrees(layer, view, weight, fill)
+    scale = degree.to(wide).rsqrt() if fill and weight is None else _inverse_root(degree.to(wide))
+    own_scale = scale[: view.num_destinations]
+    weights = at_edges(view, SOURCE, scale) * at_edges(view, DESTINATION, own_scale)
+    if is_sum(layer.aggr_module):
+        weights *= inverse_chances(view, wide)
+    weights = (weights if weight is None else weights * weight.reshape(-1)).to(dtype).unsqueeze(1)
+    if not fill:
+        return Adjacency(view, weights)
+    if (others := view.non_loop_edges) is not None:
+        weights = weights.index_select(0, others)
+    return Adjacency(view.without_self_loops(), weights, None, (own_scale**2 * loops).to(dtype).unsqueeze(1))
 
 
 def _as_given(layer: MessagePassing, x: Tensor, edges: Edges, edge_weight: Tensor | None) -> Adjacency:

@@ -12,6 +12,7 @@ from fanin.nn.inputs import Edges, is_matrix, read_graph, read_inputs
 from fanin.nn.linear import add_bias
 from fanin.nn.relations import RelationPlan, relation_plan
 from fanin.nn.stock import Unsupported, definition
+from fanin.nn.views import gathered
 from fanin.program.tracing import Vertex
 
 
@@ -47,7 +48,7 @@ class RGCNConv(pyg.RGCNConv):
             edge_type = edge_values(edge_index)
         if edge_type is None:
             raise ValueError("RGCNConv needs edge_type")
-        graph, x_src, x_dst = _read_features_or_ids(self, x, edge_index)
+        graph, x_src, x_dst = _read_features_or_ids(self, gathered(x), edge_index)
 
         weight = self.weight if self.num_bases is None else torch.tensordot(self.comp, self.weight, dims=1)
         if x_src.is_floating_point():

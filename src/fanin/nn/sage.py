@@ -8,7 +8,7 @@ from torch.nn import Module
 
 from fanin.compiler import vertex_program
 from fanin.nn.aggregation import aggregate, is_linear, weighted
-from fanin.nn.inputs import Edges, Features, Size, read_inputs, read_matrix_weights, read_weights
+from fanin.nn.inputs import Edges, Features, Size, neighbors, read_inputs, read_matrix_weights, read_weights
 from fanin.nn.linear import add_bias, is_plain, multiply, project
 from fanin.nn.stock import definition
 from fanin.program.tracing import Vertex
@@ -29,7 +29,9 @@ class SAGEConv(pyg.SAGEConv):
     """`W₁ x_i + W₂ mean_j x_j + b` (Hamilton et al., 2017), giving `(destinations, out_channels)`."""
 
     def forward(self, x: Features, edge_index: Edges, size: Size = None) -> Tensor:
-        graph, x_src, x_dst = read_inputs(self, x, edge_index, size, keep_sparse=True)
+        graph, x_src, x_dst = read_inputs(
+            self, x, edge_index, size, keep_sparse=True, keep_table=not self.project
+        )
         out = sage(graph, self, x_src, x_dst, read_matrix_weights(self, edge_index))
         return F.normalize(out, dim=-1) if self.normalize else out
 
@@ -49,7 +51,7 @@ class GraphConv(pyg.GraphConv):
     def forward(
         self, x: Features, edge_index: Edges, edge_weight: Tensor | None = None, size: Size = None
     ) -> Tensor:
-        graph, x_src, x_dst = read_inputs(self, x, edge_index, size, keep_sparse=True)
+        graph, x_src, x_dst = read_inputs(self, x, edge_index, size, keep_sparse=True, keep_table=True)
         return graph_conv(graph, self, x_src, x_dst, read_weights(self, edge_index, edge_weight))
 
 
@@ -63,4 +65,4 @@ def _mapped_aggregate(
                 aggregate(v, aggr, weighted(v, v.neighbors(multiply(x, lin.weight)), weight)), lin.bias
             )
         x = x.to_dense()
-    return lin(aggregate(v, aggr, weighted(v, v.neighbors(x), weight)))
+    return lin(aggregate(v, aggr, weighted(v, neighbors(v, x), weight)))

@@ -17,6 +17,7 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import is_torch_sparse_tensor
 
 from fanin.graph import Graph, as_graph, edge_values
+from fanin.nn.views import fitted, gathered, is_sampled, takes_pairs
 
 Layer = TypeVar("Layer", bound=type[MessagePassing])
 
@@ -52,11 +53,19 @@ def definition(cls: Layer) -> Layer:
     def guarded(self: MessagePassing, x: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():  # building a graph is no more traceable than running a kernel
             return torch.compiler.disable(guarded)(self, x, edge_index, *args, **kwargs)
+        if is_on_views := is_sampled(edge_index):
+            call = fitted(self, forward, x, edge_index, *args, **kwargs)
+            (_, x, edge_index, *rest), kwargs = call.args, call.kwargs
+            args = tuple(rest)
         try:
             _check_steps_are_stock(self, cls)
             return forward(self, x, edge_index, *args, **kwargs)
         except Unsupported as unsupported:
             reason = str(unsupported)
+        if is_on_views and not takes_pairs(stock):
+            raise ValueError(
+                f"PyG's {stock.__name__} would be wrong on a view, but has to run, since {reason}"
+            )
         for observer in HANDOVER_OBSERVERS:
             observer(self, reason)
         call = inspect.signature(forward).bind(self, x, edge_index, *args, **kwargs)
@@ -109,7 +118,8 @@ def _overrides(subclass: type, cls: type, step: str) -> bool:
 
 def _spell_for_pyg(layer: MessagePassing, arguments: dict[str, Any]) -> None:
     """Rewrite the arguments of `forward` that PyG would refuse or misread."""
-    x, edges = arguments["x"], arguments["edge_index"]
+    x = arguments["x"] = gathered(arguments["x"])
+    edges = arguments["edge_index"]
     if isinstance(edges, Graph):
         arguments["edge_index"] = edges.edge_index
         if edges.num_sources != edges.num_destinations:

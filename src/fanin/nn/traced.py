@@ -16,7 +16,9 @@ from torch_geometric.nn import MessagePassing
 
 from fanin.graph import Graph
 from fanin.graph.convert import edge_index_of
+from fanin.nn.guarding import on_view, unsealed
 from fanin.nn.propagation import FusedAggregate, run_step
+from fanin.nn.views import is_sampled
 
 # PyG keeps a generic and a generated form of each, and switches a layer between them to explain it.
 STEP_FORMS = {step: (step, f"_orig_{step}", f"_jinja_{step}") for step in ("propagate", "edge_updater")}
@@ -76,6 +78,7 @@ def _blank_layer(plain: Any) -> MessagePassing:
 
 def _step(plain: type[MessagePassing], step: str, form: str) -> Callable[..., Any]:
     def method(self: MessagePassing, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = unsealed(step, args, kwargs)
         run = torch.compiler.disable(run_step) if torch.compiler.is_compiling() else run_step
         return run(self, step, getattr(plain, form, None) or getattr(plain, step), args, kwargs)
 
@@ -86,6 +89,11 @@ def _step(plain: type[MessagePassing], step: str, form: str) -> Callable[..., An
 def _forward(plain: type[MessagePassing]) -> Callable[..., Any]:
     @functools.wraps(plain.forward)
     def forward(self: MessagePassing, *args: Any, **kwargs: Any) -> Any:
+        if any(map(is_sampled, (*args, *kwargs.values()))):
+            return torch.compiler.disable(on_view)(self, plain.forward, on_graphs, *args, **kwargs)
+        return on_graphs(self, *args, **kwargs)
+
+    def on_graphs(self: MessagePassing, /, *args: Any, **kwargs: Any) -> Any:
         for value in (*args, *kwargs.values()):
             if isinstance(value, Graph) or (isinstance(value, dict) and _holds_graph(value)):
                 spell = torch.compiler.disable(_spelled) if torch.compiler.is_compiling() else _spelled
@@ -113,6 +121,8 @@ def _spelled(
 
 def _without_graphs(value: Any) -> Any:
     if isinstance(value, dict) and _holds_graph(value):
+        if any(map(is_sampled, value.values())):
+            raise ValueError("a layer over all edge types at once cannot be trimmed; give it edge_index_dict")
         return {key: _without_graphs(item) for key, item in value.items()}
     return edge_index_of(value) if isinstance(value, Graph) else value
 

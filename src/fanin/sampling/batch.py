@@ -13,9 +13,10 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import BaseStorage
 
 from fanin.graph.sorting import same_values
+from fanin.graph.table import TableRows
 from fanin.graph.view import Hierarchy, Origin, View
-from fanin.sampling.deferred import Deferred, is_pending
-from fanin.sampling.whole import Whole, end_types
+from fanin.sampling.deferred import Deferred, pending
+from fanin.sampling.whole import Gather, Whole, end_types
 
 
 class SampledVertices(NamedTuple):
@@ -44,6 +45,18 @@ class Batch(Data):
         """A graph for each of `count` layers, the first layer's first. The last gives a row for each seed."""
         return _hierarchy_of(self._store, self.n_id.device).views(count)
 
+    def table_rows(self, key: str = "x", dtype: torch.dtype | None = None) -> TableRows | Tensor:
+        """`batch[key].to(dtype)` for a first layer, which reads the graph's own table instead of a copy.
+
+        It is a plain tensor if the attribute has been read, replaced or moved, or is not a dense matrix.
+        """
+        return _table_rows(self._store, key, dtype)
+
+    def to(self, device: Any, *args: str, non_blocking: bool = False) -> Batch:
+        if _stays(self, device):
+            return self
+        return super().to(device, *args, non_blocking=non_blocking)
+
 
 class HeteroBatch(HeteroData):
     """A `Batch` for each type of vertex and of edge."""
@@ -53,6 +66,17 @@ class HeteroBatch(HeteroData):
         device = self.node_stores[0].n_id.device
         views = {store._key: _hierarchy_of(store, device).views(count) for store in self.edge_stores}
         return [dict(zip(views, layer, strict=True)) for layer in zip(*views.values(), strict=True)]
+
+    def table_rows(self, key: str = "x", dtype: torch.dtype | None = None) -> dict[str, TableRows | Tensor]:
+        """`Batch.table_rows` for each vertex type that has the attribute."""
+        return {
+            store._key: _table_rows(store, key, dtype) for store in self.node_stores if key in store._mapping
+        }
+
+    def to(self, device: Any, *args: str, non_blocking: bool = False) -> HeteroBatch:
+        if _stays(self, device):
+            return self
+        return super().to(device, *args, non_blocking=non_blocking)
 
 
 def assemble(
@@ -99,12 +123,34 @@ def store_of(batch: Data | HeteroData, key: Any) -> BaseStorage:
     return batch._store if key is None else batch[key]
 
 
+def _table_rows(store: BaseStorage, key: str, dtype: torch.dtype | None) -> TableRows | Tensor:
+    if key not in store._mapping:  # PyG's own `in` would gather the value
+        raise ValueError(f"the batch has no attribute {key!r}")
+    recipe = pending(store._mapping, key)
+    if isinstance(recipe, Gather) and recipe.is_of_matrix:
+        return TableRows(recipe.value, recipe.ids(), dtype)
+    return store[key] if dtype is None else store[key].to(dtype)
+
+
+def _stays(batch: Batch | HeteroBatch, device: Any) -> bool:
+    """Whether a move changes nothing, so that no attribute needs to be gathered for it."""
+    if isinstance(device, torch.dtype) or torch.device(device).type != "cpu":
+        return False
+    for store in batch.stores:
+        for key in store:
+            recipe = pending(store._mapping, key)
+            value = store[key] if recipe is None else getattr(recipe, "value", None)
+            if isinstance(value, Tensor) and not value.is_cpu:
+                return False
+    return True
+
+
 def _hierarchy_of(store: BaseStorage, device: torch.device) -> Hierarchy:
     """On the device to which the batch's attributes have been moved."""
     if "_hierarchy" not in vars(store):
         raise ValueError("these edges were not sampled, so they have no layers")
     store._hierarchy = hierarchy = store._hierarchy.moved(lambda tensor: tensor.to(device, non_blocking=True))
-    if not is_pending(store._mapping, "edge_index"):
+    if pending(store._mapping, "edge_index") is None:
         edge_index = store.get("edge_index")
         if not isinstance(edge_index, Tensor) or not same_values(edge_index.to(device), hierarchy.ends):
             raise ValueError(

@@ -52,6 +52,7 @@ class Deferred(MutableMapping):
         return repr(dict(self))
 
 
-def is_pending(mapping: Mapping[Any, Any], key: Any) -> bool:
-    """Whether the key's value has been neither read nor replaced."""
-    return isinstance(mapping, Deferred) and type(mapping._entries.get(key)) is _Pending
+def pending(mapping: Mapping[Any, Any], key: Any) -> Callable[[], Any] | None:
+    """The function for a key whose value has been neither read nor replaced."""
+    entry = mapping._entries.get(key) if isinstance(mapping, Deferred) else None
+    return entry.compute if isinstance(entry, _Pending) else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +22,31 @@ Recipes = dict[str, Callable[[], Any]]
 _STRUCTURE = ("edge_index", "adj_t", "num_nodes")
 
 
+class Gather(NamedTuple):
+    """A call gives the part of an attribute that belongs to a batch."""
+
+    value: Any
+    axis: int
+    ids: Callable[[], Tensor]
+
+    @property
+    def is_of_matrix(self) -> bool:
+        value = self.value
+        return (
+            isinstance(value, Tensor) and value.layout is torch.strided and (value.dim(), self.axis) == (2, 0)
+        )
+
+    def __call__(self) -> Any:
+        value, axis, ids = self.value, self.axis, self.ids()
+        if isinstance(value, np.ndarray):
+            return value.take(ids.numpy(), axis)
+        if not isinstance(value, Tensor):
+            return [value[position] for position in ids.tolist()]
+        if value.layout is torch.strided and axis % value.dim():
+            return value.index_select(axis, ids.to(value.device))
+        return take_rows(value, ids)
+
+
 class Attributes:
     """The values of a PyG store that have a row for each vertex, or for each edge."""
 
@@ -31,17 +56,7 @@ class Attributes:
 
     def recipes(self, ids: Callable[[], Tensor]) -> Recipes:
         """For each attribute, a function that gathers the rows with these ids."""
-        return {key: functools.partial(self._gather, key, ids) for key in self.values}
-
-    def _gather(self, key: str, ids: Callable[[], Tensor]) -> Any:
-        value = self.values[key]
-        if isinstance(value, np.ndarray):
-            return value.take(ids().numpy(), self.axes[key])
-        if not isinstance(value, Tensor):
-            return [value[position] for position in ids().tolist()]
-        if value.layout is torch.strided and self.axes[key] % value.dim():
-            return value.index_select(self.axes[key], ids().to(value.device))
-        return take_rows(value, ids())
+        return {key: Gather(value, self.axes[key], ids) for key, value in self.values.items()}
 
     def column(self, key: str, argument: str) -> Tensor:
         """An attribute that holds one number a row, on the CPU."""
