@@ -17,8 +17,13 @@ from typing import Any
 from benchmarks.processes import ROOT
 from benchmarks.suite import Record
 
-# The builds for other GPUs need none, and `make test` makes them.
-ALL = ("tests/backends", "-k", "triton", "--ignore", "tests/backends/triton/test_builds.py")
+ALL = (
+    *("tests/backends", "-k", "triton"),
+    # These need no GPU, and `make test` runs them.
+    *("--ignore", "tests/backends/triton/test_builds.py"),
+    # One process would build hundreds of kernels. The Triton tests have their own random programs.
+    *("--deselect", "tests/backends/test_programs.py::test_random_programs"),
+)
 SMOKE = ("tests/backends/triton/test_jobs.py",)
 
 

@@ -118,12 +118,11 @@ def test_random_programs_build(sources, seed):
     assert all(built(source).asm["cubin"] for source in sources)
 
 
-@pytest.mark.skipif(os.name != "posix" or os.geteuid() == 0, reason="no folder is read-only for root")
-def test_a_read_only_home(tmp_path):
-    tmp_path.chmod(0o500)
+def test_a_home_that_cannot_be_written(tmp_path):
+    (home := tmp_path / "a file").touch()
     script = (
         "from fanin.backends.triton.runtime import Source, build\n"
         "assert build(Source('def sweep(out):\\n    tl.store(out, 1)\\n', (('out', '*i32'),), 1), 90).kernel"
     )
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TRITON")}
-    subprocess.run([sys.executable, "-c", script], env=environment | {"HOME": str(tmp_path)}, check=True)
+    subprocess.run([sys.executable, "-c", script], env=environment | {"HOME": str(home)}, check=True)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import triton
+from triton import next_power_of_2
 
 from fanin.backends.triton.loops import Body, edge_terms
 from fanin.backends.triton.memory import is_read, steps_of
@@ -44,7 +45,7 @@ class Schedule:
 
     def __post_init__(self) -> None:
         for name in ("warps", "columns", "in_flight"):
-            if (value := getattr(self, name)) != power_of_two(max(value, 1)):
+            if (value := getattr(self, name)) != next_power_of_2(max(value, 1)):
                 raise ValueError(f"{name} must be a power of two, not {value}")
         if self.hub_degree is not None and self.hub_degree < 1:
             raise ValueError(f"hub_degree must be at least 1, not {self.hub_degree}")
@@ -59,16 +60,12 @@ class Blocks(NamedTuple):
     warps: int
 
 
-def power_of_two(count: int) -> int:
-    return 1 << (count - 1).bit_length()
-
-
 def choose_blocks(body: Body, schedule: Schedule, itemsizes: tuple[int, int], most_edges: int) -> Blocks:
     """`itemsizes` are the bytes of a number as it is mostly loaded and as it is computed with."""
     every = body.terms
     steps = steps_of(every)
     axes = sorted({axis for value in every for axis in value.features}, key=lambda a: (-steps.get(a, 0), a))
-    sizes = {axis: power_of_two(axis.size) for axis in axes}
+    sizes = {axis: next_power_of_2(axis.size) for axis in axes}
 
     def width(value: Term) -> int:
         return math.prod(sizes[axis] for axis in value.features)
@@ -93,7 +90,7 @@ def choose_blocks(body: Body, schedule: Schedule, itemsizes: tuple[int, int], mo
     turns = [edge_terms(loop, loop.recalled.__contains__) for loop in body.loops]
     loaded = max((registers([v for v in turn if is_read(v) and v.features]) for turn in turns), default=0)
     per_turn = max(loaded, widest * rows // lanes * words, vector // 2, 1)
-    held = max(power_of_two(schedule.in_flight // per_turn + 1) // 2, 1)
+    held = max(next_power_of_2(schedule.in_flight // per_turn + 1) // 2, 1)
     held = max(min(held, _LARGEST_BLOCK // (widest * rows)), 1)
     edges = min(held, most_edges) if body.loops else 1
     # Short rows cannot fill a turn, so a program takes more of them.

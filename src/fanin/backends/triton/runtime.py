@@ -15,7 +15,6 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,8 +94,10 @@ def resources(kernel: CompiledKernel) -> Resources:
 @functools.cache
 def _find_cache() -> None:
     """Triton cannot build without a folder to write to, and a container's home is often read-only."""
-    folder = Path(triton.knobs.cache.dir).absolute()
-    if not os.access(next(path for path in (folder, *folder.parents) if os.path.exists(path)), os.W_OK):
+    try:
+        os.makedirs(triton.knobs.cache.dir, exist_ok=True)
+        tempfile.TemporaryFile(dir=triton.knobs.cache.dir).close()
+    except OSError:
         triton.knobs.cache.dir = temporary = tempfile.mkdtemp(prefix="fanin-triton-")
         atexit.register(shutil.rmtree, temporary, ignore_errors=True)
 
