@@ -16,13 +16,20 @@ from fanin.program.walk import in_order
 # A tree is used only if no row of an input is larger than this many times the median row.
 _LARGEST_OUTLIER = 1 << 10
 _LARGEST_MESSAGE = 2.0**80
+# Run level by level, messages and partial sums go to memory and back, and each level is a launch. In edges:
+_STORED_ROW_COST, _LAUNCHES_COST = 8, 1 << 20
 
 
-def blocks_for(sweep: Sweep, graph: Graph) -> Blocks | None:
-    """The compressed sums, if the graph has them and each message depends on the far end of its edge alone."""
-    blocks = graph._layout and graph._layout.blocks[sweep.side]
-    if blocks is None or len(sweep.phases) != 1 or sweep.phases[0].writes:
+def blocks_for(sweep: Sweep, graph: Graph, in_levels: bool = False) -> Blocks | None:
+    """The compressed sums, if the graph has them and each message depends on its edge's far end alone."""
+    if (layout := graph._layout) is None or (blocks := layout.blocks[sweep.side]) is None:
         return None
+    if len(sweep.phases) != 1 or sweep.phases[0].writes:
+        return None
+    if in_levels and layout.options.compression == "auto":
+        stored = graph.sizes[1 - sweep.side] + blocks.partial_sums
+        if blocks.entries + _STORED_ROW_COST * stored + _LAUNCHES_COST >= graph.num_edges:
+            return None
     sums = sweep.phases[0].reductions
     if not all(node.attr[0] == "sum" and node.args[0].reads == {1 - sweep.side} for node in sums):
         return None

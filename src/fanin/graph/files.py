@@ -26,7 +26,7 @@ _PREFIX = struct.Struct("<8sIIQQ")
 _CHECKED_FROM, _ALIGNMENT = 16, 64
 _DTYPES = ("<i2", "<i4", "<i8")
 _SIDES = ("sources", "destinations")
-_BLOCK_ARRAYS = ("starts", "lines", "sources", "slots")
+_BLOCK_ARRAYS = ("starts", "targets", "counts", "sources", "slots")
 
 
 def save(graph: Graph, path: str | os.PathLike[str]) -> None:
@@ -142,8 +142,9 @@ def put_together(header: dict[str, Any], tensors: dict[str, Tensor]) -> Graph:
             raise ValueError("a square graph has two orders")
     found = {
         name: Blocks(
-            array(f"{name}.starts", dtype),
-            array(f"{name}.lines", dtype, 3),
+            array(f"{name}.starts", dtype, 3),
+            array(f"{name}.targets", dtype),
+            array(f"{name}.counts", torch.int16, 2),
             array(f"{name}.sources", dtype),
             array(f"{name}.slots", torch.int16),
         )

@@ -158,7 +158,7 @@ class Graph:
     def relabeled(self) -> tuple[Graph, Tensor]:
         """The graph with its vertices numbered in the order that `optimize` chose, and their old ids.
 
-        Its features are `x[old_ids]`, which are then read and written in sequence. The edges keep their order.
+        Its features are `x[old_ids]`, which are then read and written in sequence. Edges keep their order.
         """
         count, layout = self.num_nodes, self._layout
         if layout is None or layout.orders is None:

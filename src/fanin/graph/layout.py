@@ -7,6 +7,7 @@ from functools import cached_property
 from numbers import Integral
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,17 +24,18 @@ class Blocks:
     of the same block.
     """
 
-    # Each block's first line, and then the number of lines.
+    # For each block, and for the end: the first line, the first source and the first slot.
     starts: Tensor
-    # (vertex or ~slot, end of its sources, end of its slots). Line 0 is all zeros, and never runs.
-    lines: Tensor
+    # For each line: its vertex or ~slot, and its numbers of sources and of slots, as unsigned 16 bits.
+    targets: Tensor
+    counts: Tensor
     # Neighbours to add. In a tree, ~neighbour is subtracted.
     sources: Tensor
     slots: Tensor
 
     @property
     def arrays(self) -> tuple[Tensor, ...]:
-        return self.starts, self.lines, self.sources, self.slots
+        return self.starts, self.targets, self.counts, self.sources, self.slots
 
     @property
     def nbytes(self) -> int:
@@ -49,15 +51,15 @@ class Blocks:
 
     @cached_property
     def partial_sums(self) -> int:
-        return int((self.lines[:, 0] < 0).sum())
+        return int((self.targets < 0).sum())
 
     @property
     def rows(self) -> int:
-        return len(self.lines) - 1 - self.partial_sums
+        return len(self.targets) - self.partial_sums
 
     @cached_property
     def most_slots(self) -> int:
-        return -int(self.lines[:, 0].min())
+        return max(-int(self.targets.min()), 0)
 
     @cached_property
     def typical_slots(self) -> int:
@@ -68,12 +70,14 @@ class Blocks:
     def subtracts(self) -> bool:
         return bool((self.sources < 0).any())
 
+    def entry_counts(self) -> np.ndarray:
+        return self.counts.numpy().view(np.uint16).astype(np.int64)
+
     def relabeled(self, new_id: Tensor) -> Blocks:
-        lines, is_added = self.lines.clone(), self.sources >= 0
-        targets = lines[1:, 0]
-        targets.copy_(torch.where(targets < 0, targets, new_id[targets.clamp(min=0)]))
+        is_added = self.sources >= 0
+        targets = torch.where(self.targets < 0, self.targets, new_id[self.targets.clamp(min=0)])
         sources = new_id[torch.where(is_added, self.sources, ~self.sources)]
-        return Blocks(self.starts, lines, torch.where(is_added, sources, ~sources), self.slots)
+        return Blocks(self.starts, targets, self.counts, torch.where(is_added, sources, ~sources), self.slots)
 
 
 class Options(NamedTuple):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fanin.graph.sorting import sort_by_key
 
-_SMALLEST_HUB, _LARGEST_PLAIN_ROW = 1 << 13, 1 << 16
+_SMALLEST_HUB, _LARGEST_PLAIN_ROW = 1 << 13, (1 << 16) - 1
 _PIECES_PER_HUB = 256
 
 

@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+from fanin.backends.compressed import blocks_for
 from fanin.backends.plans import plan_of
+from fanin.graph.layout import Blocks
 from fanin.program.ir import DESTINATION, EDGE, SHARED, VIEWS, Node
-from fanin.program.plan import Sweep
+from fanin.program.plan import Step, Sweep
 from fanin.program.program import Program
 from fanin.program.tracing.events import Ran
 from fanin.program.walk import in_order
@@ -29,13 +31,34 @@ def fused_cost(run: Ran) -> Cost:
     moved = on_edges = 0
     for step in plan_of(program).steps:
         far = step.far_reads if isinstance(step, Sweep) else []
-        moved += sum(
-            _bytes(run, node, EDGE if node in far else None) for node in (*step.reads, *step.targets)
-        )
+        moved += sum(_bytes(run, node) for node in (*step.reads, *step.targets) if node not in far)
+        gathered = sum(_bytes(run, node, EDGE) for node in far)
         on_edges += sum(_bytes(run, node) for node in step.targets if node.domain == EDGE)
-        if isinstance(step, Sweep) and step.phases:
-            moved += _index_bytes(run) * (1 + step.needs_edge_ids)
+        if blocks := _blocks(run, step):
+            accesses = blocks.entries + blocks.partial_sums
+            moved += gathered * accesses // max(run.graph.num_edges, 1) + blocks.nbytes
+        elif isinstance(step, Sweep) and step.phases:
+            moved += gathered + _index_bytes(run) * (1 + step.needs_edge_ids)
     return Cost(moved, on_edges)
+
+
+def storage_used(run: Ran) -> str | None:
+    """What `Graph.optimize` chose, and whether this program could use it."""
+    if (layout := run.graph._layout) is None:
+        return None
+    summary = layout.summary(run.graph.num_edges)
+    if run.backend == "torch":
+        return f"{summary}; not used by the torch back end"
+    steps = plan_of(run.program).steps
+    if layout.blocks[DESTINATION] is None or any(_blocks(run, step) for step in steps):
+        return summary
+    if any(blocks_for(step, run.graph) for step in steps if isinstance(step, Sweep)):
+        return f"{summary}; plain rows are read, since the compression saves too little for a GPU"
+    return f"{summary}; plain rows are read, since this is not a sum of the neighbours' own values"
+
+
+def _blocks(run: Ran, step: Step) -> Blocks | None:
+    return blocks_for(step, run.graph, in_levels=run.backend == "triton") if isinstance(step, Sweep) else None
 
 
 def plain_cost(run: Ran) -> Cost:

@@ -18,7 +18,8 @@ from torch.overrides import TorchFunctionMode
 from torch_geometric.nn import MessagePassing
 
 from fanin.nn.acceleration import accelerate
-from fanin.nn.costs import fused_cost, plain_cost
+from fanin.nn.costs import fused_cost, plain_cost, storage_used
+from fanin.nn.propagation import SMALL_CALL_OBSERVERS
 from fanin.nn.report import LayerReport, Note, Report
 from fanin.nn.stock import HANDOVER_OBSERVERS
 from fanin.program.ir import EDGE
@@ -50,10 +51,12 @@ def explain(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> Repo
         else:
             model = ledger.watched(model, LayerReport("", getattr(model, "__name__", type(model).__name__)))
         HANDOVER_OBSERVERS.append(ledger.note_handover)
+        SMALL_CALL_OBSERVERS.append(ledger.note_small_call)
         try:
             model(*inputs, **keywords)
         finally:
             HANDOVER_OBSERVERS.remove(ledger.note_handover)
+            SMALL_CALL_OBSERVERS.remove(ledger.note_small_call)
     return ledger.report()
 
 
@@ -106,6 +109,10 @@ class _Ledger:
         if layer in self._layers:
             _add_note(self._layers[layer], f"PyG runs it, since {reason}", *_place_of(layer))
 
+    def note_small_call(self, layer: MessagePassing) -> None:
+        if layer in self._layers:
+            self._layers[layer].is_small = True
+
     def report(self) -> Report:
         for layer, report in self._layers.items():
             if report.calls and not report.fused and not report.unfused:
@@ -135,6 +142,8 @@ def _add_event(report: LayerReport, event: events.Ran | events.Unfused) -> None:
     report.plain_edge_bytes += plain.on_edges
     if (summary := _summary(event)) is not None and summary not in report.fused:
         report.fused.append(summary)
+    if summary is not None and (storage := storage_used(event)) not in (None, *report.storage):
+        report.storage.append(str(storage))
 
 
 def _summary(run: events.Ran) -> str | None:

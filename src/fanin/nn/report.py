@@ -28,10 +28,14 @@ class LayerReport:
     edges: int = 0
     fused: list[str] = field(default_factory=list)
     unfused: list[Note] = field(default_factory=list)
+    # What `Graph.optimize` chose for the graphs that it ran on.
+    storage: list[str] = field(default_factory=list)
     bytes_moved: int = 0
     plain_bytes_moved: int = 0
     edge_bytes: int = 0
     plain_edge_bytes: int = 0
+    # The figures are those of fusing it, but on so few edges the layer runs in PyG, which is quicker there.
+    is_small: bool = False
 
     @property
     def status(self) -> Status:
@@ -85,6 +89,7 @@ def _layer_lines(layer: dict[str, Any]) -> list[str]:
     title = f"{layer['name']} ({layer['type']})" if layer["name"] else layer["type"]
     lines = [f"{title}: {layer['status']}" + (f", {layer['calls']} calls" if layer["calls"] > 1 else "")]
     lines += [f"  fused      {summary}" for summary in layer["fused"]]
+    lines += [f"  graph      {summary}" for summary in layer["storage"]]
     for note in layer["unfused"]:
         stored = f", on {note['edge_values']:,} edge values" if note["edge_values"] else ""
         lines += [f"  not fused  {note['reason']}{stored}", f"             {note['file']}:{note['line']}"]
@@ -94,6 +99,8 @@ def _layer_lines(layer: dict[str, Any]) -> list[str]:
         lines.append(f"  moved      {moved} over {layer['edges']:,} edges (gather and scatter: {plain})")
         saved, kept = _size(layer["memory_saved"]), _size(layer["edge_bytes"])
         lines.append(f"  saved      {saved} of edge tensors ({kept} are still stored)")
+    if layer["fused"] and layer["is_small"]:
+        lines.append("  note       this holds for larger graphs: on so few edges PyG is quicker, and runs it")
     return lines
 
 

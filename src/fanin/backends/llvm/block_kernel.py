@@ -7,6 +7,8 @@ memory once, and all that follows a sum (scale, own term, bias) still runs in th
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from fanin.backends.llvm.kernel import Accumulator, Generator, Span, Variant, Word, reductions_of
 from fanin.backends.llvm.lanes import Lanes
@@ -21,6 +23,8 @@ from fanin.program.plan import Sweep
 # What the slots in use may take of a core's cache, and the narrowest tile that keeps its adders busy.
 _CACHED_BYTES, _NARROWEST_PANEL = 1 << 19, 4 * CACHE_LINE
 _LINES_AHEAD = 8
+# Where the kernel finds `Blocks.arrays`.
+BLOCK_WORDS = (Word.BLOCKS, Word.VERTICES, Word.COUNTS, Word.NEIGHBORS, Word.SLOTS)
 
 
 def generate_for_blocks(sweep: Sweep, variant: Variant, target: Target) -> Function:
@@ -28,7 +32,7 @@ def generate_for_blocks(sweep: Sweep, variant: Variant, target: Target) -> Funct
 
 
 def panel_for(sweep: Sweep, blocks: Blocks, target: Target) -> int:
-    """The vectors in a panel of columns, if a block must be run once for each for its slots to fit; else 0."""
+    """The vectors in a panel of columns, if a block's slots fit the cache only panel by panel; else 0."""
     width = sum(node.size for node in reductions_of(sweep)) * sweep.dtype.itemsize
     fitting = max(_CACHED_BYTES // max(blocks.typical_slots, 1), _NARROWEST_PANEL)
     if width <= fitting:
@@ -63,24 +67,46 @@ class _BlockGenerator(Generator):
         self.slot_bytes = slot_bytes(sweep, variant, target)
 
     def _chunk(self, block: Block, job: str) -> None:
-        start, stop = (self._graph_array(block, Word.BLOCKS, block.integer("add", job, i)) for i in (0, 1))
         if self.variant.panel:
             for panel, first, groups in self._each_tile(block):
-                with panel.loop(start, stop) as (line, body):
-                    self._line(body, job, line, stop, first, groups)
+                with self._each_line(panel, job) as (body, span, slot_entries):
+                    self._line(body, span, slot_entries, first, groups)
         else:
-            with block.loop(start, stop) as (line, body):
+            with self._each_line(block, job) as (body, span, slot_entries):
                 for tile, first, groups in self._each_tile(body):
-                    self._line(tile, job, line, stop, first, groups)
+                    self._line(tile, span, slot_entries, first, groups)
 
-    def _field(self, block: Block, line: str, field: int) -> str:
-        """Fields -2 and -1 are the ends of the line before."""
-        return self._graph_array(
-            block, Word.POINTERS, block.integer("add", block.integer("mul", line, 3), field)
+    @contextmanager
+    def _each_line(self, block: Block, job: str) -> Iterator[tuple[Block, Span, tuple[str, str]]]:
+        """The line's target and the range of its sources, and the range of its slots."""
+        at = block.integer("mul", job, 3)
+        start, *entries, stop = (
+            self._graph_array(block, Word.BLOCKS, block.integer("add", at, i)) for i in range(4)
         )
+        cursors = [self.code.variable("i64") for _ in entries]
+        for cursor, entry in zip(cursors, entries, strict=True):
+            block.write("i64", cursor, 0, entry)
+        with block.loop(start, stop) as (line, body):
+            counts, ranges = body.address("[2 x i16]", self.word(Word.COUNTS, "ptr"), line), []
+            for i, cursor in enumerate(cursors):
+                first, count = (
+                    body.read("i64", cursor),
+                    body.integer("and", body.read("i16", counts, i), 0xFFFF),
+                )
+                ranges.append((first, body.integer("add", first, count)))
+                body.write("i64", cursor, 0, ranges[i][1])
+            later = None
+            if self.variant.is_ordered:
+                ahead = body.integer(
+                    "smin", body.integer("add", line, _LINES_AHEAD), body.integer("sub", stop, 1)
+                )
+                later = body.integer("smax", self._graph_array(body, Word.VERTICES, ahead), 0)
+            target = self._graph_array(body, Word.VERTICES, line)
+            yield body, Span(job, target, *ranges[0], later_row=later), ranges[1]
 
-    def _line(self, block: Block, job: str, line: str, stop: str, first: Operand, groups: int) -> None:
-        span = Span(job, *(self._field(block, line, field) for field in (0, -2, 1)))
+    def _line(
+        self, block: Block, span: Span, slot_entries: tuple[str, str], first: Operand, groups: int
+    ) -> None:
         values = self._values(block, span, first, groups)
         sums = self._accumulators(block, values, self.sweep.phases[0])
         slots = self.scratch
@@ -93,7 +119,7 @@ class _BlockGenerator(Generator):
             else:
                 self._edge(body, span, values, 0, edge, sums)
             self._prefetch(block, body, span, values, edge)
-        with block.loop(self._field(block, line, -1), self._field(block, line, 2)) as (at, body):
+        with block.loop(*slot_entries) as (at, body):
             slot = body.read("i16", self.word(Word.SLOTS, "ptr"), at)
             for total, address in self._in_slot(body, slots, slot, sums):
                 so_far = total.read(body)
@@ -107,11 +133,8 @@ class _BlockGenerator(Generator):
             values.near = Place(body, functools.partial(self._row, body, index=span.row))
             values.near.known.update({(total.node, total.positions): total.read(body) for total in sums})
             self._finish(body, span, values)
-            if self.variant.is_ordered:
-                later = body.integer(
-                    "smin", body.integer("add", line, _LINES_AHEAD), body.integer("sub", stop, 1)
-                )
-                self._prefetch_own(body, values, body.integer("smax", self._field(body, later, 0), 0))
+            if span.later_row is not None:
+                self._prefetch_own(body, values, span.later_row)
 
     def _in_slot(
         self, block: Block, slots: str, slot: str, sums: list[Accumulator]

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from fanin.backends.buffers import with_plain_rows
+from fanin.backends.compressed import blocks_for, is_safe_to_subtract
 from fanin.backends.plans import KernelBackend, Launch
 from fanin.backends.triton import runtime
 from fanin.backends.triton.blocks import Schedule, choose_blocks
 from fanin.backends.triton.jobs import Jobs
+from fanin.backends.triton.levels import LevelledSweep
 from fanin.backends.triton.loops import arrange
 from fanin.backends.triton.lowering import buffers_of, compares_folds, lower
 from fanin.backends.triton.source import write_source
@@ -137,7 +139,14 @@ class _SweepLaunch:
             self.kernels[variant] = Kernels(self.sweep, self.schedule or default, self.is_exact, variant)
         return self.kernels[variant]
 
+    @functools.cached_property
+    def _levelled(self) -> LevelledSweep:
+        return LevelledSweep(self.sweep, lambda sweep: _launch(sweep, self.schedule, self.is_exact))
+
     def __call__(self, graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
+        blocks = graph._layout and blocks_for(self.sweep, graph, in_levels=True)
+        if blocks and (not blocks.subtracts or is_safe_to_subtract(self.sweep, buffers)):
+            return self._levelled(graph, blocks, buffers, scalars)
         sweep, device, sizes = self.sweep, graph.device, (*graph.sizes, graph.num_edges)
         tensors, strides = [], []
         for node in sweep.reads:
@@ -172,9 +181,10 @@ class _SweepLaunch:
         if hubs:
             arrays[4] = (_partials := temporary(hubs.pieces.shape[0], body.partials.width)).data_ptr()
         for node in self.stored:
-            tensor = torch.empty((sizes[node.domain], *node.shape), dtype=node.attr.dtype, device=device)
-            buffers[node.attr.number] = tensor
-            tensors.append(tensor)
+            number, dtype = node.attr[:2]
+            if buffers[number] is None:  # levels hand in a part of their table
+                buffers[number] = torch.empty((sizes[node.domain], *node.shape), dtype=dtype, device=device)
+            tensors.append(buffers[number])
         # Each program sums its rows into a line of its own.
         lines = programs + (kernels.programs(hubs.rows.shape[0]) if hubs else 0)
         totals = [temporary(lines, *node.shape) for node in self.totals]

@@ -38,13 +38,15 @@ def check_blocks(graph: Graph, blocks: tuple[Blocks | None, Blocks | None]) -> N
 
 def _fault_in(blocks: Blocks, graph: Graph, side: int, expected: np.ndarray) -> str | None:
     """Why these blocks are not the sums of this side, whose fingerprints are `expected`; None if they are."""
-    starts, lines, sources, slots = (array.numpy() for array in blocks.arrays)
-    if len(starts) < 2 or starts[0] != 1 or starts[-1] != len(lines) or (starts[1:] <= starts[:-1]).any():
+    starts, targets, _, sources, slots = (array.numpy() for array in blocks.arrays)
+    counts, firsts, far_count = blocks.entry_counts(), starts[:, 0], graph.sizes[1 - side]
+    if len(starts) < 2 or firsts[0] or firsts[-1] != len(targets) or (firsts[1:] <= firsts[:-1]).any():
         return "the blocks do not cover the lines"
-    ends = lines[:, 1:]
-    if lines[0].any() or (ends[1:] < ends[:-1]).any() or ends[-1].tolist() != [len(sources), len(slots)]:
+    ends = np.concatenate([[[0, 0]], counts.cumsum(0)])
+    if len(counts) != len(targets) or ends[-1].tolist() != [len(sources), len(slots)]:
         return "the lines do not cover the entries"
-    far_count, targets = graph.sizes[1 - side], lines[1:, 0]
+    if not np.array_equal(starts[:, 1:], ends[firsts]):
+        return "a block does not start at its first entry"
     for values, low, high in (
         (targets, -MOST_SLOTS, graph.sizes[side]),
         (sources, -far_count, far_count),
@@ -59,39 +61,44 @@ def _fault_in(blocks: Blocks, graph: Graph, side: int, expected: np.ndarray) -> 
     producers, _ = dependencies(blocks)
     if (producers < 0).any():
         return "a slot is read before it is written"
-    sums = _run_lines(lines, sources, producers, _marks(far_count))
-    return None if np.array_equal(sums[1:][targets >= 0], expected[vertices]) else "a sum is not its row's"
+    sums = _run_lines(ends, sources, producers, _marks(far_count))
+    return None if np.array_equal(sums[targets >= 0], expected[vertices]) else "a sum is not its row's"
 
 
 def dependencies(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
     """The line that wrote each slot that is read (or -1), and the longest chain of lines under each line."""
-    return _follow_slots(blocks.starts.numpy(), blocks.lines.numpy(), blocks.slots.numpy())
+    starts, targets, _, _, slots = (array.numpy() for array in blocks.arrays)
+    return _follow_slots(starts, targets, blocks.entry_counts(), slots)
 
 
 @compiled
-def _follow_slots(starts: np.ndarray, lines: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    writer, depth = np.zeros(MOST_SLOTS, np.int64), np.zeros(len(lines), np.int64)
-    producers = np.empty(len(slots), np.int64)
+def _follow_slots(
+    starts: np.ndarray, targets: np.ndarray, counts: np.ndarray, slots: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    writer, depth = np.zeros(MOST_SLOTS, np.int64), np.zeros(len(targets), np.int64)
+    producers, at = np.empty(len(slots), np.int64), 0
+    writer[:] = -1
     for block in range(len(starts) - 1):
-        for line in range(starts[block], starts[block + 1]):
-            for at in range(lines[line - 1, 2], lines[line, 2]):
+        for line in range(starts[block, 0], starts[block + 1, 0]):
+            for _ in range(counts[line, 1]):
                 producer = writer[slots[at]]
                 # A line may run in several tiles, so it must not write the slot that it reads.
-                producers[at] = producer if producer >= starts[block] and lines[line, 0] != ~slots[at] else -1
+                producers[at] = (
+                    producer if producer >= starts[block, 0] and targets[line] != ~slots[at] else -1
+                )
                 depth[line] = max(depth[line], depth[producer] + 1)
-            if lines[line, 0] < 0:
-                writer[~lines[line, 0]] = line
+                at += 1
+            if targets[line] < 0:
+                writer[~targets[line]] = line
     return producers, depth
 
 
 @compiled
-def _run_lines(
-    lines: np.ndarray, sources: np.ndarray, producers: np.ndarray, marks: np.ndarray
-) -> np.ndarray:
-    sums = np.zeros(len(lines), np.int64)
-    for line in range(1, len(lines)):
-        for at in range(lines[line - 1, 1], lines[line, 1]):
+def _run_lines(ends: np.ndarray, sources: np.ndarray, producers: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    sums = np.zeros(len(ends) - 1, np.int64)
+    for line in range(len(sums)):
+        for at in range(ends[line, 0], ends[line + 1, 0]):
             sums[line] += marks[sources[at]] if sources[at] >= 0 else -marks[~sources[at]]
-        for at in range(lines[line - 1, 2], lines[line, 2]):
+        for at in range(ends[line, 1], ends[line + 1, 1]):
             sums[line] += sums[producers[at]]
     return sums

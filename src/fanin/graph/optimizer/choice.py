@@ -31,7 +31,7 @@ def choose_layout(graph: Graph, options: Options) -> Layout | None:
     plans = [_Plan(graph, options, None, is_symmetric)] if options.order in ("auto", "ids") else []
     if method != "ids" and not (plans and plans[0].least_cost > _WORTHWHILE * plans[0].cost):
         plans.append(_Plan(graph, options, visiting_orders(graph, method, is_symmetric), is_symmetric))
-    best = plans[-1] if plans[-1].cost <= _WORTHWHILE * plans[0].cost else plans[0]
+    best = plans[-1] if plans[-1].cost < _WORTHWHILE * plans[0].cost else plans[0]
     blocks = best.blocks()
     if best.orders is None and blocks == (None, None):
         return None

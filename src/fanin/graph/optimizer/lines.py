@@ -20,7 +20,7 @@ _FEWEST_BLOCKS, _FEWEST_EDGES, _MOST_EDGES = 32, 1 << 14, 1 << 18
 
 
 class Lines(NamedTuple):
-    """One block. Line `i` adds `entries[ends[i]:ends[i + 1]]`, for its row or, if that is -1, for later lines.
+    """One block. Line `i` adds `entries[ends[i]:ends[i + 1]]`, for its row, or for later lines if that is -1.
 
     An entry is a neighbour, `~neighbour` to subtract it, or `PARTIAL` plus the number of an earlier line.
     """
@@ -57,7 +57,7 @@ class CutRows:
 
     def compressed(self, compress: Compressor, numbers: Sequence[int]) -> Blocks:
         """The blocks with these numbers."""
-        lines, sources, slots = [np.zeros((1, 3), np.int64)], [np.empty(0, np.int64)], [np.empty(0, np.int16)]
+        lines, sources, slots = ([np.empty(shape, np.int16)] for shape in ((0, 3), 0, 0))
         for number in numbers:
             first, stop = self.bounds[number : number + 2]
             block = compress(self.pointers[first : stop + 1], self.neighbors)
@@ -66,10 +66,12 @@ class CutRows:
             for found, part in zip((lines, sources, slots), packed, strict=True):
                 found.append(part.copy())
         table = np.concatenate(lines)
-        table[:, 1:] = table[:, 1:].cumsum(0)
-        starts = np.cumsum([len(part) for part in lines])
+        starts = np.cumsum([list(map(len, parts)) for parts in zip(lines, sources, slots, strict=True)], 0)
         return Blocks(
-            *(torch.from_numpy(array).to(self.dtype) for array in (starts, table, np.concatenate(sources))),
+            torch.from_numpy(starts).to(self.dtype),
+            torch.from_numpy(table[:, 0].copy()).to(self.dtype),
+            torch.from_numpy(table[:, 1:].astype(np.int16, order="C")),
+            torch.from_numpy(np.concatenate(sources)).to(self.dtype),
             torch.from_numpy(np.concatenate(slots)),
         )
 

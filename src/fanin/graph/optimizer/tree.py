@@ -45,11 +45,12 @@ def _candidate_distances(pointers: np.ndarray, neighbors: np.ndarray, scratch: n
     rows, first = len(pointers) - 1, pointers[0]
     distances, votes = np.empty((rows + 1, rows + 1), np.int64), np.zeros((rows, rows), np.int64)
     distances[:] = -1
-    # For each edge, the one before it with the same neighbour.
+    # For each edge, the latest of an earlier row with the same neighbour.
     earlier, row_of = np.empty(pointers[-1] - first, np.int64), np.empty(pointers[-1] - first, np.int64)
     for row in range(rows):
         for edge in range(pointers[row] - first, pointers[row + 1] - first):
-            earlier[edge], row_of[edge] = scratch[neighbors[first + edge]], row
+            latest, row_of[edge] = scratch[neighbors[first + edge]], row
+            earlier[edge] = earlier[latest] if latest >= 0 and row_of[latest] == row else latest
             scratch[neighbors[first + edge]] = edge
     for edge in range(first, pointers[-1]):
         scratch[neighbors[edge]] = -1
