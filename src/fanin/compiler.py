@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -43,8 +44,8 @@ def vertex_program(function: Callable[..., Any]) -> Callable[..., Any]:
 class _Runner:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        # Why the function cannot run on stand-ins, once that has been found.
-        self.obstacle: str | None = None
+        # Why the function cannot run on stand-ins, once found. One layer's parts must not slow another's.
+        self.obstacles: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
     def __call__(self, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if torch.is_inference_mode_enabled():
@@ -57,12 +58,13 @@ class _Runner:
                 "use fanin.restore(model) for plain PyG"
             )
         extent = Extent(graph)
+        obstacle = self.obstacles.get(self._owner(args)) if self.obstacles else None
         while True:
-            if self.obstacle is not None:
+            if obstacle is not None:
                 code = getattr(self.function, "__code__", None)
                 place = (code.co_filename, code.co_firstlineno) if code else ("", 0)
-                events.note_unfused(f"runs as plain gather and scatter, since {self.obstacle}", *place)
-            trace = Trace(extent, _run, is_lazy=self.obstacle is None)
+                events.note_unfused(f"runs as plain gather and scatter, since {obstacle}", *place)
+            trace = Trace(extent, _run, is_lazy=obstacle is None)
             try:
                 return trace.finish([self.function(Vertex(trace), *args, **kwargs)])
             except WrongGuess:
@@ -80,7 +82,12 @@ class _Runner:
                     "a vertex program changed a tensor in place after reading it and before using what it "
                     "read; change a copy instead"
                 )
-            self.obstacle = obstacle
+            self.obstacles[self._owner(args)] = str(obstacle)
+
+    def _owner(self, args: tuple[Any, ...]) -> Any:
+        return next(
+            (arg for arg in args if isinstance(arg, torch.nn.Module) and isinstance(arg, Hashable)), self
+        )
 
 
 def _is_exporting() -> bool:

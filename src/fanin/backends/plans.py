@@ -26,7 +26,9 @@ _WIDEST_TILE, _MOST_UNROLLED = 512, 1 << 16
 def _unrolled_size(program: Program) -> int:
     """Roughly the arithmetic on one row, if no loop over tiles of the row can shorten the code for it."""
     nodes = [node for node in program.nodes if node.domain != SHARED]
-    if not any(node.op == "fold" and node.args[0].size > _WIDEST_TILE * node.size for node in nodes):
+    is_tied = any(node.op == "fold" and node.args[0].size > _WIDEST_TILE * node.size for node in nodes)
+    is_turned = any(node.op == "permute" and node.size > _WIDEST_TILE // 2 for node in nodes)
+    if not is_tied and not is_turned:
         return 0
     return sum(
         node.size * (1 if OPERATIONS[node.op].is_cheap else 16) for node in nodes if node.op in OPERATIONS
@@ -47,12 +49,10 @@ class KernelBackend(abc.ABC):
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor: ...
 
     def refusal(self, program: Program) -> str | None:
-        if program.needs_edge_tiles:
-            return "a matrix product on every edge runs in tiles of edges"
         if not all(0 < node.size <= _WIDEST_KERNEL for node in program.nodes if node.domain != SHARED):
             return f"kernels take rows of 1 to {_WIDEST_KERNEL} values"
         if _unrolled_size(program) > _MOST_UNROLLED:
-            return "its rows are too wide to compile, and a fold ties their columns together"
+            return "its rows are too wide to compile, and a fold or transpose ties their columns together"
         if any(node.size == 0 for node in program.nodes):
             return "an operand is empty"
         return None

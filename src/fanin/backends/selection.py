@@ -12,6 +12,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from fanin.backends.plans import KernelBackend
+from fanin.backends.tiles import tiled
 from fanin.graph import Graph
 from fanin.program.program import Program
 
@@ -69,6 +71,11 @@ def use_backend(name: str | Backend) -> Iterator[None]:
         _chosen.reset(token)
 
 
+def is_chosen() -> bool:
+    """Whether the caller is inside `use_backend`."""
+    return _chosen.get() is not None
+
+
 def choose(program: Program, device: torch.device) -> tuple[Backend, str | None]:
     """The back end, and the reason if it is `torch` only because no kernel could be made."""
     return _choose(program, device, _chosen.get())
@@ -95,5 +102,8 @@ def _choose(program: Program, device: torch.device, name: str | Backend | None) 
     backend = named(name) if isinstance(name, str) else name
     if not backend.runs_on(device):
         raise ValueError(f"the {backend.name} back end cannot run on device {device}")
-    reason = backend.refusal(program)
-    return (backend, None) if reason is None else (named("torch"), reason)
+    if (reason := backend.refusal(program)) is not None:
+        return named("torch"), reason
+    if isinstance(backend, KernelBackend) and program.needs_edge_tiles:
+        return tiled(backend), "a matrix product on every edge runs in tiles of edges"
+    return backend, None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -11,17 +12,16 @@ from torch import Tensor
 from fanin.backends.evaluate import evaluate, full_shape, leaf, rows_of
 from fanin.graph import Graph
 from fanin.program.elementwise import COMBINE, HASH_STEPS, HASH_STRIDE
-from fanin.program.ir import EDGE, VIEWS, Node
+from fanin.program.ir import EDGE, SHARED, VIEWS, Node
 from fanin.program.program import Program
 from fanin.program.walk import in_order
 
-# Elements in a tile's widest value: a CPU's cache holds a few such, and a GPU needs many to be busy.
-_TILE_ELEMENTS = {"cpu": 1 << 18}
-_OTHER_TILE_ELEMENTS = 1 << 25
 _LOW_BITS = 0xFFFFFFFF
+_TAKEN = ("input", "gather", "random")
 
 
-class _Stage(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Stage:
     """Work off the edges, then one walk over them that makes `results`. Then `frees` are dropped."""
 
     before: list[Node]
@@ -29,12 +29,23 @@ class _Stage(NamedTuple):
     results: list[Node]
     frees: list[Node]
 
+    @cached_property
+    def wanted(self) -> list[Node]:
+        """What each tile adds to the results."""
+        return list(dict.fromkeys(node.args[0] if node.op == "reduce" else node for node in self.results))
+
+    @cached_property
+    def computed(self) -> list[Node]:
+        """A tile's values that need no graph, operands first."""
+        totals = [node for node in self.results if node.domain == SHARED]
+        return [node for node in self.on_edges if node.op not in _TAKEN] + totals
+
 
 def _leaves_edges(node: Node) -> bool:
     return node.domain != EDGE and any(arg.domain == EDGE for arg in node.args)
 
 
-def _stages(roots: Sequence[Node]) -> list[_Stage]:
+def _stages(roots: Sequence[Node]) -> list[Stage]:
     order = in_order(roots)
     walks: dict[Node, int] = {}
     for node in order:
@@ -48,7 +59,7 @@ def _stages(roots: Sequence[Node]) -> list[_Stage]:
         needed = [arg for node in results for arg in node.args]
         stored = list(dict.fromkeys(root for root in roots if root.domain == EDGE and walks[root] == i))
         on_edges = [n for n in in_order(needed + stored, stop=lambda n: n.domain != EDGE) if n.domain == EDGE]
-        stages.append(_Stage(before, on_edges, results + stored, []))
+        stages.append(Stage(before, on_edges, results + stored, []))
     last_use = {arg: stage for stage in stages for node in stage.before + stage.on_edges for arg in node.args}
     for node, stage in last_use.items():
         if node.domain != EDGE and node not in roots:
@@ -71,6 +82,8 @@ def _random(node: Node, seed: Tensor, ids: Tensor) -> Tensor:
 
 class TorchBackend:
     name = "torch"
+    # In a tile's widest value: a CPU's cache holds a few such, and a GPU needs many to be busy.
+    cpu_tile_elements, other_tile_elements = 1 << 18, 1 << 25
 
     def runs_on(self, device: torch.device) -> bool:
         return True
@@ -86,8 +99,9 @@ class TorchBackend:
             widest = max((node.size for node in program.origin.nodes if node.domain == EDGE), default=1)
             program.compiled[self] = _stages(program.lowered), max(widest, 8)
         stages, widest = program.compiled[self]
-        tile = max(_TILE_ELEMENTS.get(graph.device.type, _OTHER_TILE_ELEMENTS) // widest, 256)
-        run = _Run(program, graph, inputs, scalars)
+        elements = self.cpu_tile_elements if graph.device.type == "cpu" else self.other_tile_elements
+        tile = max(elements // widest, 256)
+        run = _Run(self, program, graph, inputs, scalars)
         with torch.autocast(graph.device.type, enabled=False):
             for stage in stages:
                 run.stage(stage, tile)
@@ -102,18 +116,29 @@ class TorchBackend:
             outputs.append(value.contiguous())
         return outputs
 
+    def compute(self, stage: Stage, tile: dict[Node, Tensor], edges: Tensor, dtype: torch.dtype) -> None:
+        """Adds the stage's `wanted` values to a tile that holds what they are made from."""
+        for node in stage.computed:
+            tile[node] = evaluate(node, [tile[arg] for arg in node.args], edges.shape[1], dtype)
+
 
 class _Run:
     def __init__(
-        self, program: Program, graph: Graph, inputs: Sequence[Tensor], scalars: Sequence[float]
+        self,
+        backend: TorchBackend,
+        program: Program,
+        graph: Graph,
+        inputs: Sequence[Tensor],
+        scalars: Sequence[float],
     ) -> None:
+        self.backend = backend
         self.graph, self.inputs, self.scalars, self.dtype = graph, inputs, scalars, program.dtype
         self.values: dict[Node, Tensor] = {}
 
     def _leaf(self, node: Node) -> Tensor:
         return leaf(node, self.graph, self.inputs, self.scalars, self.dtype)
 
-    def stage(self, stage: _Stage, tile: int) -> None:
+    def stage(self, stage: Stage, tile: int) -> None:
         graph, values = self.graph, self.values
         for node in stage.before:
             args = [values[arg] for arg in node.args]
@@ -133,25 +158,24 @@ class _Run:
         for node in stage.frees:
             del values[node]
 
-    def _tile(self, stage: _Stage, edges: slice) -> None:
+    def _tile(self, stage: Stage, edges: slice) -> None:
         ends = self.graph._ends[:, edges].long()
         tile = dict(self.values)
         for node in stage.on_edges:
-            args = [tile[arg] for arg in node.args]
             if node.op == "input":
                 tile[node] = self._leaf(node)[edges]
             elif node.op == "gather":
-                tile[node] = args[0].index_select(0, ends[node.attr])
+                tile[node] = tile[node.args[0]].index_select(0, ends[node.attr])
             elif node.op == "random":
-                tile[node] = _random(node, args[0], torch.arange(edges.start, edges.stop, device=ends.device))
-            else:
-                tile[node] = evaluate(node, args, ends.shape[1], self.dtype)
+                ids = torch.arange(edges.start, edges.stop, device=ends.device)
+                tile[node] = _random(node, tile[node.args[0]], ids)
+        self.backend.compute(stage, tile, ends, self.dtype)
         for node in stage.results:
             result = self.values[node]
             if node.domain == EDGE:
                 result[edges] = tile[node]
             elif node.op != "reduce":
-                result += evaluate(node, [tile[arg] for arg in node.args], 1, self.dtype)
+                result += tile[node]
             else:
                 kind, side = node.attr
                 message = tile[node.args[0]].to(self.dtype)

@@ -137,10 +137,11 @@ def simplified_sum(node: Node, facts: GraphFacts) -> Node:
     fixed, varying = partition(terms(message), lambda term: only_reads(term, side))
     if not varying:
         return like(own(message) * degree, node)
-    if fixed:
+    # Summing `x_j - x_i` as two parts would lose the digits that they share, unless a product already has.
+    if fixed and all(term.op == "gather" and term.args[0].op == "matmul" for term in varying):
         return like(simplified_sum(sum_of(summed(varying)), facts) + own(summed(fixed)) * degree, node)
     far, mixed = partition(varying, lambda term: only_reads(term, 1 - side))
-    if len(far) > 1 and mixed:
+    if len(far) > 1 and mixed and not fixed:
         return like(sum_of(summed(far) + summed(mixed)), node)
     fixed, varying = partition(factors(message), lambda factor: only_reads(factor, side))
     if fixed:
