@@ -51,6 +51,8 @@ class Run:
     best: Epoch
     test: Score
     seconds: float
+    storage: str | None = None
+    """What `Graph.optimize` chose, if the run was long enough to ask it and it changed something."""
 
 
 def fit(

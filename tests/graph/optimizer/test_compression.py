@@ -56,7 +56,7 @@ def test_every_edge_is_kept(form, sizes, count, alpha, order):
 
 
 def fewest_deltas(matrix, alpha):
-    """Prim's algorithm over all pairs of rows, from an empty row. A parent costs `alpha` more than the root."""
+    """Prim's algorithm over all pairs of rows, from an empty row. Any other parent costs `alpha` more."""
     cost, total = dict(enumerate(matrix.sum(1))), 0
     while cost:
         row = min(cost, key=cost.get)

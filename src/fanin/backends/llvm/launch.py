@@ -150,10 +150,8 @@ class _SweepLaunch:
             blocks.most_slots * slot_bytes(sweep, variant, self.target)
         )
         rows = graph._swept_rows(sweep.side) if blocks.rows < graph.sizes[sweep.side] else None
-        team = min(available, blocks.count)
-        return _Shares(
-            self._kernel(variant), words, blocks.count, team, rows and rows.hubs, rows, blocks.subtracts
-        )
+        team, hubs = min(available, blocks.count), rows.hubs if rows else None
+        return _Shares(self._kernel(variant), words, blocks.count, team, hubs, rows, blocks.subtracts)
 
     def __call__(self, graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
         sweep, sizes, available = self.sweep, (*graph.sizes, graph.num_edges), torch.get_num_threads()

@@ -90,9 +90,9 @@ class Levels:
             is_hub = graph._degree(side) > hub_degree(graph.num_edges)
             ends = graph._ends[:, is_hub[graph._ends[side]]].cpu().numpy()
             near, far = np.concatenate([near, ends[side]]), np.concatenate([far, ends[1 - side]])
-        orders = graph._layout and graph._layout.orders
+        orders = graph._layout.orders if graph._layout else None
         self.last = _OverTable(
-            graph, graph.sizes, rows_of(near, far, graph.sizes[side], orders and orders[side])
+            graph, graph.sizes, rows_of(near, far, graph.sizes[side], orders[side] if orders else None)
         )
 
 

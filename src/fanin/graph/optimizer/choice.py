@@ -90,7 +90,9 @@ class _Side:
 
     def _compressed(self, numbers: list[int]) -> Blocks:
         compress, scratch = _COMPRESSORS[self._options.compression], np.full(self._far_count, -1)
-        return self._cut.compressed(lambda *rows: compress(*rows, scratch, self._options.alpha), numbers)
+        return self._cut.compressed(
+            functools.partial(compress, scratch=scratch, alpha=self._options.alpha), numbers
+        )
 
     @functools.cached_property
     def additions(self) -> float:

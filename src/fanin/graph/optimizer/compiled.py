@@ -16,6 +16,8 @@ def compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(function, nogil=True)
 
 
-@intrinsic
-def count_bits(_: Any, word: Any) -> Any:
+def _count_bits(_: Any, word: Any) -> Any:
     return numba.int64(numba.int64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+count_bits: Any = intrinsic(_count_bits)

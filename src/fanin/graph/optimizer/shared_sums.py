@@ -18,13 +18,13 @@ _WINDOW = 1024
 _USES_WORTH_A_COPY = 6
 
 
-def share_sums(pointers: np.ndarray, neighbors: np.ndarray, term_of: np.ndarray, alpha: int) -> Lines:
-    """The lines for the rows between `pointers`. `term_of` is all -1, with an item for each neighbour."""
+def share_sums(pointers: np.ndarray, neighbors: np.ndarray, scratch: np.ndarray, alpha: int) -> Lines:
+    """The lines for the rows between `pointers`. `scratch` is all -1, with an item for each neighbour."""
     rows, edges = len(pointers) - 1, int(pointers[-1] - pointers[0])
     # Each join saves at least one entry, so there are fewer joins than edges.
     users = np.empty((2 * edges, -(-rows // 64)), np.int64)
     parts = np.empty((2 * edges, 2), np.int64)
-    leaves = _find_neighbors(pointers, neighbors, term_of, users, parts)
+    leaves = _find_neighbors(pointers, neighbors, scratch, users, parts)
     terms = _join(users, parts, leaves)
     users, parts = users[:terms], parts[:terms]
 

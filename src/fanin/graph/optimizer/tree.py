@@ -16,7 +16,7 @@ from fanin.graph.optimizer.lines import PARTIAL, Lines
 # Rounding errors pass from parent to child, so a row this far from the root starts a new tree.
 DEEPEST = 16
 # Candidates are the latest few rows that share each of a few of the row's neighbours.
-_SAMPLED_NEIGHBORS, _LATEST_ROWS, _CANDIDATES = 32, 8, 8
+_SAMPLED_NEIGHBORS, _LATEST_ROWS, _CANDIDATES = 16, 32, 8
 
 
 def delta_tree(pointers: np.ndarray, neighbors: np.ndarray, scratch: np.ndarray, alpha: int) -> Lines:
