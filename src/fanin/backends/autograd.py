@@ -22,14 +22,14 @@ def run(
     inputs = _checked(program, graph, tensors)
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         raise NotImplementedError(
-            "Fanin does not support torch.func transforms or forward-mode derivatives; use torch.autograd.grad, "
-            "or fanin.restore(model) for plain PyG"
+            "Fanin does not support torch.func transforms or forward-mode derivatives; use "
+            "torch.autograd.grad, or fanin.restore(model) for plain PyG"
         )
     if torch.is_grad_enabled():
         wanted = tuple([tensor.requires_grad for tensor in inputs])
         if True in wanted:
             derivative = program.derivative(wanted)
-            return _Differentiable.apply((backend, derivative, graph, scalars), *inputs)[: derivative.visible]
+            return _apply((backend, derivative, graph, scalars), *inputs)[: derivative.visible]
     return backend.run(program, graph, inputs, scalars)
 
 
@@ -41,8 +41,8 @@ def _checked(program: Program, graph: Graph, tensors: Sequence[Any]) -> list[Ten
         shape = node.shape if node.domain == SHARED else (rows[node.domain], *node.shape)
         if tensor.shape != shape or tensor.dtype != node.attr.dtype or tensor.device != device:
             raise RuntimeError(
-                f"expected a {node.attr.dtype} tensor of shape {shape} on the graph's device, {device}, but got "
-                f"a {tensor.dtype} tensor of shape {tuple(tensor.shape)} on device {tensor.device}"
+                f"expected a {node.attr.dtype} tensor of shape {shape} on the graph's device, {device}, but "
+                f"got a {tensor.dtype} tensor of shape {tuple(tensor.shape)} on device {tensor.device}"
             )
     return inputs
 
@@ -74,3 +74,7 @@ class _Differentiable(torch.autograd.Function):
         for owner, gradient in zip(owners, run(backend, program, graph, tensors, scalars), strict=True):
             results[owner + 1] = gradient
         return tuple(results)
+
+
+# `Function.apply` only adds checks for torch.func, which `run` has refused by then.
+_apply = super(torch.autograd.Function, _Differentiable).apply  # type: ignore[misc]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import struct
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -55,11 +56,15 @@ def team_for(jobs: int) -> int:
     return 1 if jobs <= 1 else min(torch.get_num_threads(), jobs)
 
 
+@functools.lru_cache(maxsize=1024)
+def _block_format(team: int, words: int) -> struct.Struct:
+    return struct.Struct(f"{8 * _SPACING * team}x{words - _TICKET}q")
+
+
 def run(kernel: Kernel, words: Sequence[int], jobs: int = 1, team: int | None = None) -> None:
     """Calls `kernel(words)` on a team of threads at once. They share the jobs through `job_loop`."""
     team = team or team_for(jobs)
-    block = array("q", bytes(8 * _SPACING * team))
-    block.extend((0, team, jobs, *words))
+    block = array("q", _block_format(team, len(words)).pack(0, team, jobs, *words))
     address = block.buffer_info()[0] + 8 * (_SPACING * team - _TICKET)
     if team == 1:
         kernel.call(address)

@@ -30,7 +30,20 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _LARGEST_MULTIPLIED_POWER = 8
 
 
+def _are_alike(left: Any, right: Any) -> bool:
+    return (
+        type(left) is type(right) is StandIn
+        and left.trace is right.trace
+        and left.kind is right.kind
+        and left.kind.is_floating_point
+        and len(left.node.shape) == len(right.node.shape)
+    )
+
+
 def pointwise(build: Callable[..., Node], *operands: Any, result: torch.dtype | None = None) -> StandIn:
+    if len(operands) == 2 and _are_alike(*operands):  # the commonest case, at a third of the cost
+        left, right = operands
+        return left.trace.make(build(left.node, right.node), result or left.kind)
     lead, kind = lead_of(operands), promoted(operands)
     if not kind.is_floating_point and not (kind == result == torch.bool):
         raise Unfusable

@@ -26,8 +26,7 @@ Runner = Callable[
     [tuple[Node, ...], tuple[torch.dtype, ...], Graph, list[Tensor], list[float]], Sequence[Tensor]
 ]
 _new_standin = Tensor._make_wrapper_subclass
-# New in torch 2.8.
-_saved_tensor_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)
+_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _WORTH_A_COLLECTION = 1 << 20
 # These need the real tensors' history, which a fused program does not have.
 _AUTOGRAD = {
@@ -157,7 +156,7 @@ class Trace:
 
     def _compute(self, values: list[StandIn]) -> Sequence[Tensor]:
         nodes = tuple([value.node for value in values])
-        if self._versions != [_version(tensor) for tensor in self.tensors]:
+        if self._versions != list(map(_version, self.tensors)):
             self._check_unchanged(nodes)
         kinds = tuple([value.kind for value in values])
         if torch.is_grad_enabled() == self.has_grad:
@@ -206,4 +205,7 @@ def _is_pinned(value: Any) -> bool:
 
 
 def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+    try:
+        return tensor._version
+    except RuntimeError:  # an inference tensor
+        return 0

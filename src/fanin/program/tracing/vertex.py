@@ -112,17 +112,18 @@ class Vertex:
             x.trace.realise([x])
         if not trace.is_lazy:
             trace.follow_autograd()
-        if not is_plain(x) and not (
+        is_readable = is_plain(x)
+        if not is_readable and not (
             isinstance(x, Tensor) and not x.is_floating_point() and x.layout is torch.strided
         ):
             kind = f"{type(x).__name__} with layout {x.layout}" if isinstance(x, Tensor) else type(x).__name__
             raise TypeError(f"{what} must be a dense tensor, not {kind}")
-        if not x.dim():
+        if not (shape := x.shape):
             raise ValueError(f"{what} must have rows, but its shape is ()")
         if x.device != trace.extent.device:
             raise ValueError(f"{what} is on device {x.device}, but the graph is on {trace.extent.device}")
-        trace.extent.require(domain, x.shape[0], what)
-        return trace.load(x, domain) if x.dtype in LOADABLE and is_plain(x) else None
+        trace.extent.require(domain, shape[0], what)
+        return trace.load(x, domain) if is_readable and x.dtype in LOADABLE else None
 
     def _result(self, node: Node, kind: torch.dtype) -> Tensor:
         value = self._trace.make(node, kind)
