@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from fanin.nn.acceleration import accelerate as accelerate
     from fanin.nn.acceleration import restore as restore
     from fanin.nn.explanation import explain as explain
+    from fanin.sampling import LinkNeighborLoader as LinkNeighborLoader
     from fanin.sampling import NeighborLoader as NeighborLoader
 
 # Each name loads on first use, so that `fanin --help` does not wait for torch, nor `aggregate` for PyG.
 _HOMES = {
     "Graph": "fanin.graph",
+    "LinkNeighborLoader": "fanin.sampling",
     "NeighborLoader": "fanin.sampling",
     "accelerate": "fanin.nn.acceleration",
     "aggregate": "fanin.aggregation",

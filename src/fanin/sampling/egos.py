@@ -24,6 +24,9 @@ from fanin.sampling.neighbors import NeighborSampler
 from fanin.sampling.pairs import PairIndex, expand
 from fanin.sampling.whole import Attributes, Relation, Whole
 
+# Looking up one pair costs about as much as reading this many edges.
+_READS_PER_LOOKUP = 2
+
 
 class EgoLoader(Loader):
     """For each seed, the subgraph induced by a sampled breadth-first search. `batch.batch` says whose.
@@ -69,11 +72,12 @@ class _EgoSampler(NeighborSampler):
         self._index = PairIndex(graph, self.candidates[None])
 
     def _induce(self, key: Any, rows: dict[Any, Any], limits: np.ndarray | None) -> Drawn:
-        """A vertex reads its own edges, or if it has more than its network has members, looks each one up."""
+        """A vertex reads its own edges, or if they far outnumber its network's members, looks those up."""
         candidates, members = self.candidates[key], rows[key]
         vertices, trees = members.vertices, members.trees
         by_tree, sizes = np.argsort(trees, kind="stable"), np.bincount(trees)
-        is_hub = candidates.pointers[vertices + 1] - candidates.pointers[vertices] > sizes[trees]
+        degrees = candidates.pointers[vertices + 1] - candidates.pointers[vertices]
+        is_hub = degrees > _READS_PER_LOOKUP * sizes[trees]
         hubs, others = np.flatnonzero(is_hub), np.flatnonzero(~is_hub)
 
         read = candidates.draw(vertices[others], 0)

@@ -58,7 +58,6 @@ class LinkNeighborLoader(Loader):
         rev_edge_types: Sequence[Any] | None = None,
         directed: bool = True,
         is_sorted: bool = False,
-        filter_per_worker: bool | None = None,
         **options: Any,
     ) -> None:
         self.data, whole = data, Whole(data)
@@ -82,7 +81,7 @@ class LinkNeighborLoader(Loader):
             weight_attr=weight_attr,
         )
         self._time_attr = time_attr
-        own = [self.edge_type] if self.edge_type in whole.relations else []
+        own = [self.edge_type]
         mirrors = _mirrors(whole, self.edge_type, rev_edge_types) if exclude_targets else []
         # The edge types to look in, and whether a pair is turned round for that.
         self._targets = [(key, False) for key in own if exclude_targets] + [(key, True) for key in mirrors]
@@ -94,7 +93,7 @@ class LinkNeighborLoader(Loader):
         }
         self.negatives: Negatives | None = None
         if neg_sampling is not None:
-            edges = self._indexes.get(self.edge_type)
+            edges = self._indexes[self.edge_type]
             self.negatives = Negatives(whole, self.edge_type, neg_sampling, edges, time_attr)
             if self.labels is not None and self.negatives.is_triplet:
                 raise ValueError("triplet negatives take no edge_label; read src_index and dst_pos_index")
@@ -183,8 +182,7 @@ def _input_pairs(whole: Whole, given: Any) -> tuple[Any, np.ndarray]:
                 f"edge_label_index must be an edge type or (type, pairs): {list(whole.relations)}"
             )
         key = whole.data._to_canonical(*([key] if isinstance(key, str) else key))
-        is_possible = isinstance(key, tuple) and len(key) == 3 and {*end_types(key)} <= whole.sizes.keys()
-        if key not in whole.relations and (given is None or not is_possible):
+        if key not in whole.relations:
             raise ValueError(
                 f"edge_label_index has the edge type {key!r}, not one of {list(whole.relations)}"
             )

@@ -21,7 +21,7 @@ class Negatives:
     """PyG's `NegativeSampling`, from a given generator. A pair that is an edge is drawn again."""
 
     def __init__(
-        self, whole: Whole, edge_type: Any, settings: Any, edges: PairIndex | None, time_attr: str | None
+        self, whole: Whole, edge_type: Any, settings: Any, edges: PairIndex, time_attr: str | None
     ) -> None:
         settings = NegativeSampling.cast(settings)
         self.is_triplet, self.amount, self._edges = settings.is_triplet(), settings.amount, edges
@@ -41,9 +41,8 @@ class Negatives:
             limits = None if times is None else times[owners[again]]
             for side in range(self.is_triplet, 2):
                 pairs[side, again] = self._ends[side].draw(len(again), limits, random)
-            if self._edges is None or not len(
-                again := again[np.unique(self._edges.find(*pairs[:, again])[0])]
-            ):
+            again = again[np.unique(self._edges.find(*pairs[:, again])[0])]
+            if not len(again):
                 break
         return pairs, owners
 

@@ -23,9 +23,11 @@ class PairIndex:
     def find(self, sources: np.ndarray, destinations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every edge from a pair's source to its destination: the pair's number, and the edge's."""
         keys = self._keys_of(sources, destinations)
-        starts, stops = (np.searchsorted(self._keys, keys, side) for side in ("left", "right"))  # type: ignore[call-overload]
-        pairs, places = expand(starts, stops)
-        return pairs, self._edges[places]
+        starts = np.searchsorted(self._keys, keys)
+        joined = np.flatnonzero(starts < len(self._keys))
+        joined = joined[self._keys[starts[joined]] == keys[joined]]
+        pairs, places = expand(starts[joined], np.searchsorted(self._keys, keys[joined], "right"))
+        return joined[pairs], self._edges[places]
 
     def _keys_of(self, sources: np.ndarray, destinations: np.ndarray) -> np.ndarray:
         return destinations.astype(np.int64) * self._num_sources + sources

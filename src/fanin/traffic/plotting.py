@@ -9,10 +9,11 @@ from fanin.extras import require
 from fanin.traffic.analysis import Analysis
 from fanin.traffic.machines import UPDOWN
 
+# Markers of three sizes, since the curves often coincide.
 _CURVES = {
-    "unsplit_seconds": ("whole hubs", "o-"),
-    "split_seconds": ("split hubs", "s-"),
-    "limited_seconds": ("split hubs, within the bandwidth", "^-"),
+    "unsplit_seconds": ("whole hubs", "o-", 11),
+    "split_seconds": ("split hubs", "s-", 7),
+    "limited_seconds": ("split hubs, within the bandwidth", "^-", 4),
 }
 
 
@@ -22,8 +23,8 @@ def plot_scaling(analysis: Analysis, file: str | os.PathLike[str] | None = None)
     axes, rows = figure.subplots(), analysis.scaling
     lanes, base = [row.lanes for row in rows], rows[0].split_seconds
     axes.loglog(lanes, [count / lanes[0] for count in lanes], "--", color="gray", label="linear")
-    for field, (label, style) in _CURVES.items():
-        axes.loglog(lanes, [base / getattr(row, field) for row in rows], style, label=label)
+    for field, (label, style, size) in _CURVES.items():
+        axes.loglog(lanes, [base / getattr(row, field) for row in rows], style, ms=size, label=label)
     axes.axvline(UPDOWN.lanes, color="gray", linestyle=":", label=f"the design: {UPDOWN.lanes:,} lanes")
     axes.set_xticks(lanes, [f"{count:,}" for count in lanes])
     axes.set_xticks([], minor=True)
