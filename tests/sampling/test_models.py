@@ -96,6 +96,18 @@ def test_a_heterogeneous_model_gives_the_whole_graphs_values_and_gradients(build
     assert found["author"].shape == (0, 6)
 
 
+@pytest.mark.parametrize("is_typed", [False, True])
+def test_large_activations_and_sums_give_the_same(is_typed, monkeypatch):
+    data = typed_graph() if is_typed else random_graph()
+    model = (rsage(data) if is_typed else pyg.GraphSAGE(6, 6, 2)).double()
+    batch, results = one_batch(data, [3, 3], ("paper", SEEDS) if is_typed else SEEDS), []
+    for smallest in (1, 1 << 22):
+        monkeypatch.setattr("fanin.nn.pooled._SMALLEST_FAULTING", smallest)
+        results.append(run_trimmed(model, batch)["paper"] if is_typed else run_trimmed(model, batch))
+    assert_same_with_gradients(*results, (model.parameters(), model.parameters()))
+    assert not any("forward" in vars(module) or module._forward_pre_hooks for module in model.modules())
+
+
 def test_empty_types_keep_their_shapes():
     data = typed_graph()
     data["venue"].x = data["venue"].x[:0]

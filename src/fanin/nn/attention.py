@@ -1,6 +1,8 @@
 """Layers that weigh each neighbour by a softmax of scores. Each gives one row for each destination."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import torch
@@ -11,14 +13,17 @@ from torch_geometric.utils.loop import compute_loop_attr
 
 from fanin.compiler import vertex_program
 from fanin.graph import Graph
-from fanin.nn.aggregation import aggregate
+from fanin.nn.aggregation import aggregate, is_linear
 from fanin.nn.inputs import Edges, Features, Size, is_matrix, read_edge_features, read_inputs
-from fanin.nn.linear import add_bias, project
+from fanin.nn.linear import add_bias, is_plain, project
 from fanin.nn.stock import PYG_RELEASE, Unsupported, definition
 from fanin.program.tracing import Vertex
 
 GAT: TypeAlias = pyg.GATConv | pyg.GATv2Conv
 Attended: TypeAlias = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
+
+# An addition along an edge takes about as long as this many in a matrix product.
+_EDGE_COST = 8
 
 
 @vertex_program
@@ -26,15 +31,58 @@ def gat(
     v: Vertex, conv: pyg.GATConv, x_src: Tensor, x_dst: Tensor | None, edge_attr: Tensor | None, reveal: bool
 ) -> tuple[Tensor, Tensor | None]:
     lin_src, lin_dst = (conv.lin_src, conv.lin_dst) if conv.lin is None else (conv.lin, conv.lin)
+    if _maps_after_summing(v.graph, conv, x_src, x_dst):
+        return _gat_mapped_last(v, conv, x_src, x_dst, edge_attr, reveal)
     source = _heads(conv, project(lin_src, x_src, v.sources))
     score = v.neighbors((source * conv.att_src).sum(-1))
     if x_dst is not None:
         is_shared = x_dst is x_src and lin_dst is lin_src
         own = source if is_shared else _heads(conv, project(lin_dst, x_dst, v.vertices))
         score = score + v.own((own * conv.att_dst).sum(-1))
+    return _attend(
+        v,
+        conv,
+        _gat_score(v, conv, score, edge_attr),
+        partial(_mix, v, conv, value=v.neighbors(source)),
+        x_dst,
+        reveal,
+    )
+
+
+def _gat_score(v: Vertex, conv: pyg.GATConv, score: Tensor, edge_attr: Tensor | None) -> Tensor:
     if edge_attr is not None:
         score = score + (_heads(conv, conv.lin_edge(v.edges(edge_attr))) * conv.att_edge).sum(-1)
-    return _attend(v, conv, F.leaky_relu(score, conv.negative_slope), source, x_dst, reveal)
+    return F.leaky_relu(score, conv.negative_slope)
+
+
+def _maps_after_summing(graph: Graph, conv: pyg.GATConv, x_src: Tensor, x_dst: Tensor | None) -> bool:
+    """Whether the products saved on the sources outweigh summing the input once for each head."""
+    saved = (graph.num_sources - graph.num_destinations) * conv.out_channels
+    return (
+        saved > _EDGE_COST * graph.num_edges
+        and is_linear(conv.aggr_module)
+        and all(lin is None or is_plain(lin) for lin in (conv.lin, conv.lin_src, conv.lin_dst))
+        and all(x is None or x.layout is torch.strided for x in (x_src, x_dst))
+    )
+
+
+def _gat_mapped_last(
+    v: Vertex, conv: pyg.GATConv, x_src: Tensor, x_dst: Tensor | None, edge_attr: Tensor | None, reveal: bool
+) -> tuple[Tensor, Tensor | None]:
+    """`W Σ_j α_ij x_j`, with `a·W` as one vector for each head, so that no source is mapped."""
+    lins = (conv.lin_src, conv.lin_dst) if conv.lin is None else (conv.lin, conv.lin)
+    by_source, by_own = (lin.weight.view(conv.heads, conv.out_channels, -1) for lin in lins)
+    score = v.neighbors(v.sources(x_src) @ (conv.att_src[0, :, :, None] * by_source).sum(1).T)
+    if x_dst is not None:
+        score = score + v.own(v.vertices(x_dst) @ (conv.att_dst[0, :, :, None] * by_own).sum(1).T)
+
+    def mix(attention: Tensor) -> Tensor:
+        totals = aggregate(v, conv.aggr_module, attention.unsqueeze(-1) * v.neighbors(x_src).unsqueeze(1))
+        if not conv.concat:
+            return totals.flatten(1) @ (by_source.transpose(1, 2).flatten(0, 1) / conv.heads)
+        return torch.cat([F.linear(totals[:, head], by_source[head]) for head in range(conv.heads)], dim=1)
+
+    return _attend(v, conv, _gat_score(v, conv, score, edge_attr), mix, x_dst, reveal)
 
 
 @definition
@@ -69,7 +117,7 @@ def gatv2(
     if edge_attr is not None:
         hidden = hidden + _heads(conv, conv.lin_edge(v.edges(edge_attr)))
     score = (F.leaky_relu(hidden, conv.negative_slope) * conv.att).sum(-1)
-    return _attend(v, conv, score, source, x_dst, reveal)
+    return _attend(v, conv, score, partial(_mix, v, conv, value=v.neighbors(source)), x_dst, reveal)
 
 
 @definition
@@ -144,11 +192,11 @@ class TransformerConv(pyg.TransformerConv):
 
 
 def _attend(
-    v: Vertex, conv: GAT, score: Tensor, source: Tensor, x_dst: Tensor | None, reveal: bool
+    v: Vertex, conv: GAT, score: Tensor, mix: Callable[[Tensor], Tensor], x_dst: Tensor | None, reveal: bool
 ) -> tuple[Tensor, Tensor | None]:
     """What GAT and GATv2 do with their scores."""
     attention = F.dropout(v.softmax(score), conv.dropout, conv.training)
-    out = _mix(v, conv, attention, v.neighbors(source))
+    out = mix(attention)
     if conv.res is not None and x_dst is not None:
         out = out + project(conv.res, x_dst, v.vertices)
     return add_bias(out, conv.bias), attention if reveal else None

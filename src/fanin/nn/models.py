@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fanin.graph import Graph, as_graph
 from fanin.graph.view import View
 from fanin.nn import GATConv, GCNConv, SAGEConv
+from fanin.nn.pooled import pooled
 from fanin.nn.views import gathered
 
 
@@ -55,7 +56,7 @@ class LayerStack(nn.Module, ABC):
             graph = [graph if isinstance(graph, View) else as_graph(graph, x.shape[0])] * len(self.convs)
         for depth, (conv, edges) in enumerate(zip(self.convs, graph, strict=True)):
             if depth:
-                x = x.relu()
+                x = pooled(torch.relu, x)
             if self.training and (rate := self.dropout if depth else self.input_dropout):
                 x = drop(gathered(x), rate)
             x = conv(x, edges)

@@ -90,6 +90,9 @@ def edge_weights(whole: Whole, weight_attr: str | None) -> dict[Any, Tensor]:
     if weight_attr is None:
         return {}
     weights = _edge_columns(whole, weight_attr, "weight_attr")
+    if not weights and not whole.is_hetero and whole.graph.num_edges == whole.graph.num_nodes:
+        rows = whole.vertices[None]  # with as many edges as vertices, PyG takes it for one of theirs
+        weights = {None: rows.column(weight_attr, "weight_attr")} if weight_attr in rows.values else {}
     if not weights:
         raise ValueError(f"weight_attr={weight_attr!r} is not an attribute of the edges")
     for key, weight in weights.items():

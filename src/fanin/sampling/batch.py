@@ -43,7 +43,7 @@ class Batch(Data):
 
     def layers(self, count: int) -> list[View]:
         """A graph for each of `count` layers, the first layer's first. The last gives a row for each seed."""
-        return _hierarchy_of(self._store, self.n_id.device).views(count)
+        return _hierarchy_of(self._store, _device_of(self._store)).views(count)
 
     def table_rows(self, key: str = "x", dtype: torch.dtype | None = None) -> TableRows | Tensor:
         """`batch[key].to(dtype)` for a first layer, which reads the graph's own table instead of a copy.
@@ -63,7 +63,7 @@ class HeteroBatch(HeteroData):
 
     def layers(self, count: int) -> list[dict[Any, View]]:
         """For each of `count` layers, a graph for each edge type, to use in place of `edge_index_dict`."""
-        device = self.node_stores[0].n_id.device
+        device = _device_of(self.node_stores[0])
         views = {store._key: _hierarchy_of(store, device).views(count) for store in self.edge_stores}
         return [dict(zip(views, layer, strict=True)) for layer in zip(*views.values(), strict=True)]
 
@@ -111,6 +111,8 @@ def assemble(
         store = store_of(batch, key)
         store._mapping = Deferred(recipes[key])
         store._mapping.update(ready[key])
+        if key in vertices:
+            store._rows = vertices[key].n_id  # `n_id` is the graph's own attribute, if it has one
         if key in hierarchies:
             store._hierarchy = hierarchies[key]
     if whole.is_hetero:
@@ -143,6 +145,11 @@ def _stays(batch: Batch | HeteroBatch, device: Any) -> bool:
             if isinstance(value, Tensor) and not value.is_cpu:
                 return False
     return True
+
+
+def _device_of(store: BaseStorage) -> torch.device:
+    is_moved = pending(store._mapping, "n_id") is None and isinstance(store.get("n_id"), Tensor)
+    return store.n_id.device if is_moved else torch.device("cpu")
 
 
 def _hierarchy_of(store: BaseStorage, device: torch.device) -> Hierarchy:

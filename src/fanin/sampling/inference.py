@@ -144,7 +144,7 @@ class _Runner:
         batch = self.sampler(count).sample({kind: seeds}, np.random.default_rng(0))
         x = {}
         for name, table in tables.items():
-            ids, wanted = store_of(batch, name).n_id, dtype if table.is_floating_point() else None
+            ids, wanted = store_of(batch, name)._rows, dtype if table.is_floating_point() else None
             is_matrix = table.layout is torch.strided and table.dim() == 2
             rows = TableRows(table, ids, wanted) if is_matrix else take_rows(table, ids).to(dtype=wanted)
             stays = isinstance(layer, MessagePassing) and table.device == torch.device(self.device)

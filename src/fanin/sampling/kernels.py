@@ -11,11 +11,12 @@ import numba
 import numpy as np
 from numpy import float64, int32, int64, uint64
 
-from fanin.sampling.parallel import Parallel, argument, next_job
+from fanin.sampling.parallel import Parallel, argument, next_job, prefetch
 
 ROWS_PER_JOB = 256
 _STEP = uint64(0x9E3779B97F4A7C15)
 _TRIES = 8
+_AHEAD = 48
 
 _inner = numba.njit(nogil=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 _kernel = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
@@ -168,8 +169,9 @@ def renumber(sources: np.ndarray, marks: np.ndarray, base: int, count: int, foun
 
     `marks[id]` is `base + row`. Marks below `base` are left from earlier batches.
     """
-    new = 0
+    new, address, last = 0, int64(marks.ctypes.data), len(sources) - 1
     for edge in range(len(sources)):
+        prefetch(address + 4 * int64(sources[uint64(min(edge + _AHEAD, last))]))
         vertex = uint64(sources[edge])
         row = marks[vertex] - base
         is_new = row >> 63

@@ -36,7 +36,7 @@ class NeighborLoader(Loader):
             one, is later than the seed. It implies `disjoint`.
         weight_attr: an attribute of the edges, to draw in proportion to. An edge of weight 0 is never taken.
         directed: False is PyG's older spelling of "induced".
-        is_sorted, filter_per_worker: have no effect.
+        is_sorted: has no effect.
         **options: `batch_size`, `shuffle`, `seed`, `num_workers` and the other arguments of `Loader`.
     """
 
@@ -55,7 +55,6 @@ class NeighborLoader(Loader):
         *,
         directed: bool = True,
         is_sorted: bool = False,
-        filter_per_worker: bool | None = None,
         **options: Any,
     ) -> None:
         self.data, whole = data, Whole(data)

@@ -26,6 +26,7 @@ class Loader(ABC):
         num_workers: threads that prepare batches in the background. With 0, a batch is sampled when it is
             asked for, on all of torch's threads.
         prefetch_factor: batches that each worker keeps ready.
+        filter_per_worker: have the workers gather the attributes, which otherwise wait until they are read.
         pin_memory: gather each batch into page-locked memory, from which a GPU copies while it computes.
         device: where the batches are delivered.
         transform: applied to each batch.
@@ -44,6 +45,7 @@ class Loader(ABC):
         num_workers: int = 0,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        filter_per_worker: bool | None = None,
         pin_memory: bool = False,
         device: torch.device | str | int | None = None,
         transform: Callable[[Any], Any] | None = None,
@@ -57,6 +59,7 @@ class Loader(ABC):
         )
         self.pin_memory = pin_memory and torch.accelerator.is_available()
         self.device = None if device is None else torch.device(device)
+        self.filter_per_worker = bool(filter_per_worker)
         self.generator, self.transform = generator, transform
         self.epoch = 0
 
@@ -102,6 +105,8 @@ class Loader(ABC):
             for store in batch.edge_stores:
                 store._hierarchy = store._hierarchy.moved(Tensor.pin_memory)
             batch.apply(_pinned)
+        elif self.filter_per_worker:
+            batch.apply(lambda tensor: tensor)
         return batch
 
     def _delivered(self, batch: Any) -> Any:

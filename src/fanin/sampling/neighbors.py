@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from fanin.graph import sorting
+from fanin.graph.graph import DESTINATION
 from fanin.sampling import arguments
 from fanin.sampling.batch import Batch, HeteroBatch, SampledEdges, SampledVertices, assemble, store_of
 from fanin.sampling.candidates import Candidates, Drawn
@@ -80,12 +81,22 @@ class NeighborSampler:
         if self.subgraph_type != "directional":
             vertices, edges, orders = reordered(vertices, edges)
             trees = {key: tree[orders[key]] for key, tree in trees.items()}
+        if self.subgraph_type == "bidirectional":
+            edges = {key: self._never_scaled_down(key, sampled, vertices) for key, sampled in edges.items()}
         batch = assemble(self.whole, vertices, edges, has_degrees=not self.is_temporal)
         for key, tree in trees.items():
             store_of(batch, key).batch = tree
         for key, ids in given.items():
             store_of(batch, key).batch_size = len(ids)
         return batch
+
+    def _never_scaled_down(
+        self, key: Any, edges: SampledEdges, vertices: dict[Any, SampledVertices]
+    ) -> SampledEdges:
+        """In a directed graph, added edges can give a vertex more than it has in all."""
+        n_id = vertices[end_types(key)[DESTINATION]].n_id
+        ratio = self.whole.relations[key].graph._degree(DESTINATION)[n_id].double() / edges.pointers.diff()
+        return edges._replace(scale=ratio.clamp(min=1)[edges.ends[DESTINATION]])
 
     def _number_seeds(self, seeds: dict[Any, np.ndarray], marks: dict[Any, Marks]) -> dict[Any, Any]:
         if not self.disjoint:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -41,6 +42,20 @@ def argument(typing: Any, words: Any, position: Any, kind: Any) -> Any:
         return word if kind is types.none else builder.inttoptr(word, context.get_value_type(result))
 
     return result(words, types.int64, kind), generate
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Starts to load the cache line at an address, which need not be valid."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer, number = context.get_value_type(types.voidptr), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(args[0], pointer), number(0), number(3), number(1)])
+        return context.get_dummy_value()
+
+    return types.void(types.int64), generate
 
 
 class Parallel:

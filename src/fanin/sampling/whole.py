@@ -119,14 +119,15 @@ class Whole:
         self.relations: dict[Any, Relation] = {}
         for store in data.node_stores:
             if (size := store.num_nodes) is None or size >= 1 << 31:
-                what = "data" if store._key is None else f"data[{store._key!r}]"
-                raise ValueError(f"{what}.num_nodes must be known and below 2**31, not {size}")
+                raise ValueError(f"{_name(store)}.num_nodes must be known and below 2**31, not {size}")
+            _check_rows(store, ("x",), size, "vertices")
             self.sizes[store._key] = size
             self.vertices[store._key] = Attributes(data, store, _keys(store, store.is_node_attr))
             self.shared[store._key] = _others(store)
         for store in data.edge_stores:
             attributes = Attributes(data, store, _keys(store, store.is_edge_attr))
-            self.relations[store._key] = Relation(self._graph(store), attributes, _others(store))
+            relation = self.relations[store._key] = Relation(self._graph(store), attributes, _others(store))
+            _check_rows(store, ("edge_attr", "edge_weight"), relation.graph.num_edges, "edges")
         if not self.relations:
             raise ValueError("data has no edge type")
         self.device = next(iter(self.relations.values())).device
@@ -139,7 +140,7 @@ class Whole:
         return self.relations[None].graph
 
     def _graph(self, store: BaseStorage) -> Graph:
-        what = "data" if store._key is None else f"data[{store._key!r}]"
+        what = _name(store)
         if (edges := store.get("edge_index", store.get("adj_t"))) is None:
             raise ValueError(f"{what} has neither edge_index nor adj_t")
         for name in end_types(store._key):
@@ -155,6 +156,20 @@ class Whole:
 def end_types(edge_type: Any) -> tuple[Any, Any]:
     """The types of an edge type's sources and destinations."""
     return (None, None) if edge_type is None else (edge_type[0], edge_type[-1])
+
+
+def _name(store: BaseStorage) -> str:
+    return "data" if store._key is None else f"data[{store._key!r}]"
+
+
+def _check_rows(store: BaseStorage, keys: tuple[str, ...], count: int, items: str) -> None:
+    for key in keys:
+        if (
+            isinstance(value := store.get(key), Tensor | np.ndarray)
+            and value.ndim
+            and value.shape[0] != count
+        ):
+            raise ValueError(f"{_name(store)}.{key} has {value.shape[0]} rows for {count} {items}")
 
 
 def _keys(store: BaseStorage, test: Callable[[str], bool]) -> list[str]:
