@@ -185,6 +185,7 @@ FILES: dict[str, tuple[str, Callable[[Path], Arrays]]] = {
     "ca-astroph": ("coauthorship/ca-AstroPh.txt.gz", _snap),
     "tolokers": ("tolokers/tolokers.npz", _heterophilous),
     "amazon-photo": ("amazon-photo/amazon-photo.npz", _gnn_benchmark),
+    "coauthor-cs": ("coauthor-cs/coauthor-cs.npz", _gnn_benchmark),
     "fb15k-237": ("FB15k-237/FB15k-237.tar.gz", _triples),
     "proteins_full": ("PROTEINS_full/PROTEINS_full_A.txt.gz", _tu_collection),
     "ogbg_molbace": ("ogbg_molbace/raw/edge.csv.gz", _ogb_collection),

@@ -9,6 +9,7 @@ A node's id is the number of its row of features, from 0.
 """
 
 import argparse
+import re
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -21,7 +22,8 @@ _COUNTS = {
     "layers": "number of layers",
     "hidden": "width of the hidden layers",
     "epochs": "passes over the training nodes",
-    "seed": "fixes the initial weights and dropout",
+    "seed": "fixes the initial weights, dropout and sampling",
+    "batch_size": "training nodes in a minibatch, with --fanout",
 }
 
 
@@ -35,18 +37,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="kind of layer (default: %(default)s)",
     )
     for name, meaning in _COUNTS.items():
-        default = getattr(Settings, name)
-        parser.add_argument(
-            f"--{name}", type=int, default=default, metavar="N", help=f"{meaning} (default: {default})"
-        )
+        flag, default = f"--{name.replace('_', '-')}", getattr(Settings, name)
+        parser.add_argument(flag, type=int, metavar="N", help=f"{meaning} (default: {default})")
+    parser.add_argument(
+        "--fanout",
+        type=_fanout,
+        metavar="N,N",
+        help="train on minibatches, drawing this many neighbours (or 'all') at each hop; one for each layer",
+    )
     parser.add_argument(
         "--device", default=Settings.device, help="cpu, cuda or cuda:N (default: the GPU if there is one)"
     )
     parser.add_argument("--directed", action="store_true", help="send messages from source to target only")
 
 
+def _fanout(text: str) -> tuple[int, ...]:
+    words = re.findall(r"[^\s,;/\[\]()]+", text.lower().replace("all", "-1"))
+    if not words or not all(re.fullmatch(r"-?\d+", word) for word in words):
+        raise argparse.ArgumentTypeError(f"expected a whole number for each layer, as in 10,10, got {text!r}")
+    return tuple(map(int, words))
+
+
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    given = vars(arguments)
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    if "fanout" in given:
+        given.setdefault("layers", len(given["fanout"]))
+    elif "batch_size" in given:
+        raise ValueError("--batch-size needs --fanout; without it, each step takes the whole graph")
     settings = Settings(
         **{field.name: given[field.name] for field in fields(Settings) if field.name in given}
     )
@@ -77,6 +94,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         "best_epoch": finished.best.number,
         "seconds": finished.seconds,
         "device": str(next(finished.model.parameters()).device),
+        "storage": finished.storage,
         "nodes": data.num_nodes,
         "edges": data.edge_index.shape[1],
         "features": data.x.shape[1],
@@ -89,13 +107,18 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def describe(result: dict[str, Any]) -> str:
     direction = "directed" if result["directed"] else "counting both directions"
-    return _REPORT.format(**result, direction=direction)
+    settings, batches = result["settings"], ""
+    if settings["fanout"]:
+        hops = ",".join("all" if count == -1 else str(count) for count in settings["fanout"])
+        batches = f"; batches of {settings['batch_size']:,}, fan-out {hops}"
+    stored = f"\nStorage     {result['storage']}" if result["storage"] else ""
+    return _REPORT.format(**result, stored=stored, direction=direction, batches=batches)
 
 
 _REPORT = """\
-Graph       {nodes:,} nodes, {edges:,} edges ({direction}), {features:,} features
+Graph       {nodes:,} nodes, {edges:,} edges ({direction}), {features:,} features{stored}
 Labels      {classes:,} classes; {splits[train]:,} train, {splits[val]:,} val, {splits[test]:,} test
-Model       {settings[model]}, depth {settings[layers]}, width {settings[hidden]}
+Model       {settings[model]}, depth {settings[layers]}, width {settings[hidden]}{batches}
 Training    {seconds:.1f} s on {device}, kept epoch {best_epoch} of {settings[epochs]}
 Validation  {validation_accuracy:.1%}
 Test        {test_accuracy:.1%}"""
