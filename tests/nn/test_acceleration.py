@@ -18,6 +18,7 @@ from torch.testing import assert_close
 import fanin
 from tests.nn.checks import DESTINATIONS, SOURCES, WIDTH, check, edges, features, weights
 from tests.nn.users import Attention, Model, Weighted, check_fused, statuses, twins
+from tests.nn.users import fuse_small_graphs as fuse_small_graphs
 
 ROOT = Path(__file__).resolve().parents[2]
 X, E = features(), edges()

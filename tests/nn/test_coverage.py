@@ -14,6 +14,7 @@ import fanin
 from fanin.nn.stock import PYG_RELEASE, TESTED_RELEASES
 from tests.nn import catalogue
 from tests.nn.checks import normal
+from tests.nn.users import fuse_small_graphs as fuse_small_graphs
 
 explained = functools.cache(catalogue.explained)
 

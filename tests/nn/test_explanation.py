@@ -127,6 +127,30 @@ def test_the_model_and_the_generators_are_left_alone():
     assert nn.parameter.is_lazy(model.lazy.lin.weight)
 
 
+@pytest.mark.parametrize(
+    ("edge_count", "width", "dtype", "aggr", "is_small"),
+    [
+        (8192, 64, torch.float32, "mean", True),
+        (8193, 4, torch.float32, "mean", False),
+        (8192, 65, torch.float32, "mean", False),
+        (100, 4, torch.float16, "sum", False),
+        (100, 4, torch.float32, "max", False),
+    ],
+)
+def test_small_sums_are_left_to_pyg_and_the_report_says_so(edge_count, width, dtype, aggr, is_small):
+    layer = fanin.accelerate(pyg.SimpleConv(aggr))
+    x, edge_index = torch.ones(9, width, dtype=dtype, requires_grad=True), torch.randint(9, (2, edge_count))
+    report = fanin.explain(layer, x, edge_index)
+    assert (report.layers[0].is_small, "PyG is quicker" in str(report)) == (is_small, is_small)
+
+    def is_fused():
+        return "Differentiable" in layer(x, edge_index).grad_fn.name()
+
+    assert is_fused() != is_small
+    with fanin.use_backend("llvm"):
+        assert is_fused()
+
+
 def test_calls_add_up():
     once, thrice = (only_layer(pyg.TAGConv(WIDTH, 2, hops), X, E) for hops in (1, 3))
     assert (thrice.memory_saved, thrice.fused) == (3 * once.memory_saved, once.fused)

@@ -31,6 +31,7 @@ from tests.nn.checks import (
     weights,
 )
 from tests.nn.users import Attention, EdgeNetwork, Normalised, Weighted, check_fused, statuses, twins
+from tests.nn.users import fuse_small_graphs as fuse_small_graphs
 
 X, E = features(), edges()
 

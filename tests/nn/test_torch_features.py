@@ -16,6 +16,7 @@ import fanin
 from fanin.program.tracing import events
 from tests.nn.checks import SOURCES, WIDTH, check, edges, features
 from tests.nn.users import Attention, EdgeNetwork, Model, check_fused, twins
+from tests.nn.users import fuse_small_graphs as fuse_small_graphs
 
 X, E = features(), edges()
 
@@ -95,7 +96,8 @@ def train_on_rank(rank, store):
     graphs = (E, E.flip(0)[:, 5:])
     for _ in range(2):
         model.zero_grad()
-        parallel(X, graphs[rank]).square().sum().backward()
+        with fanin.use_backend("llvm"):
+            parallel(X, graphs[rank]).square().sum().backward()
     expected = gradients(plain, sum(plain(X, graph).square().sum() for graph in graphs) / 2)
     assert_close(tuple(parameter.grad for parameter in model.parameters()), expected)
     dist.destroy_process_group()

@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 import torch
 import torch_geometric.nn as pyg
 from torch import nn
@@ -70,6 +71,13 @@ class Model(nn.Module):
 
     def forward(self, x, edge_index):
         return self.own(self.stock(x, edge_index).tanh(), edge_index)
+
+
+@pytest.fixture(autouse=True)
+def fuse_small_graphs():
+    """Imported by the tests of traced layers, whose graphs would otherwise be left to PyG."""
+    with fanin.use_backend("llvm"):
+        yield
 
 
 def twins(build, *args, **options):

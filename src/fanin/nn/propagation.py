@@ -15,14 +15,15 @@ from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 
+from fanin.backends.selection import is_chosen
 from fanin.compiler import vertex_program
 from fanin.graph import Graph, as_graph, edge_values
-from fanin.nn.aggregation import aggregate, has_rule
+from fanin.nn.aggregation import aggregate, has_rule, is_linear
 from fanin.nn.inputs import is_matrix
 from fanin.nn.stock import HANDOVER_OBSERVERS, PYG_RELEASE, TESTED_RELEASES, Unsupported
 from fanin.nn.watching import watching_edges
 from fanin.program.ir import DESTINATION, SOURCE
-from fanin.program.tracing import Vertex
+from fanin.program.tracing import Vertex, events
 from fanin.program.tracing.indexing import Indices, side_of
 from fanin.program.tracing.operands import LOADABLE, is_plain
 
@@ -30,6 +31,13 @@ Step = Callable[..., Any]
 
 _ARGUMENT_LISTS = {"propagate": "_user_args", "edge_updater": "_edge_user_args"}
 _MATRIX_VALUES = ("edge_weight", "edge_attr", "edge_type")
+
+# Up to here, building a graph and tracing cost more than PyG's edge tensors do.
+_FEW_EDGES, _FEW_VALUES = 1 << 13, 1 << 19
+_HALVES = (torch.float16, torch.bfloat16)
+
+SMALL_CALL_OBSERVERS: list[Callable[[MessagePassing], None]] = []
+"""While events are recorded even a small call is fused. Each of these is told that it usually is not."""
 
 # A program remembers what stopped it, so each layer has its own. They are kept off the layers, which pickle.
 _programs = WeakIdKeyDictionary()
@@ -56,6 +64,11 @@ def run_step(
     layer: MessagePassing, name: str, step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """`step(layer, *args, **kwargs)`, where `step` is the layer's plain method of this name."""
+    if _is_quicker_in_pyg(layer, args, kwargs) and not is_chosen():
+        if events.recorded() is None:
+            return step(layer, *args, **kwargs)
+        for small_observer in SMALL_CALL_OBSERVERS:
+            small_observer(layer)
     try:
         _check_is_eager()
         graph, edge_index, arguments = _read_call(layer, name, step, args, kwargs)
@@ -70,6 +83,23 @@ def run_step(
     for observer in HANDOVER_OBSERVERS:
         observer(layer, reason)
     return step(layer, *args, **kwargs)
+
+
+def _is_quicker_in_pyg(layer: MessagePassing, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Only for sums in full precision: PyG's other reductions have faults, which size must not decide."""
+    edges = args[0] if args else kwargs.get("edge_index")
+    if type(edges) is not Tensor or edges.layout is not torch.strided or edges.dim() != 2:
+        return False
+    count = edges.shape[1]
+    if count > _FEW_EDGES or not is_linear(layer.aggr_module) or torch.is_autocast_enabled(edges.device.type):
+        return False
+    for value in kwargs.values():
+        for x in value if type(value) is tuple else (value,):
+            if isinstance(x, Tensor) and (
+                x.dtype in _HALVES or (x.dim() > 1 and count * x.shape[1:].numel() > _FEW_VALUES)
+            ):
+                return False
+    return True
 
 
 def _traced(
