@@ -283,7 +283,8 @@ class Generator:
         self.prefetched.update((buffer, line) for buffer, line, _ in lines)
         if not lines or len(lines) > _LINES_AHEAD:
             return
-        distance = min(max(_LINES_AHEAD // len(lines), 4), 32)
+        # In a good order most reads hit, so it takes a longer look to keep as many misses in flight.
+        distance = min(max(_LINES_AHEAD // len(lines), 4), 32) * (1 + self.variant.is_ordered)
         ahead = block.integer("smin", distance, block.integer("sub", self.word(Word.EDGES), span.stop))
         later = body.integer("add", edge, ahead)
         for buffer, line, word in lines:
