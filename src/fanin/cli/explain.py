@@ -80,7 +80,10 @@ def _from_folder(folder: str, options: dict[str, Any]) -> tuple[Any, ...]:
     directed = options.pop("directed", False)
     settings, data = Settings(**options), read_folder(folder, directed=directed)
 
-    from fanin.training.nodes import NodeClassification, new_model
+    import torch
 
-    task = NodeClassification(data)
+    from fanin.training.nodes import NodeClassification, new_model
+    from fanin.training.storage import is_worth_optimizing
+
+    task = NodeClassification(data, optimize=is_worth_optimizing(data, settings, torch.device("cpu")))
     return new_model(task, settings), task.x, task.graph
