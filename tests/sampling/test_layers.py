@@ -107,6 +107,26 @@ def test_second_derivatives_pass_through_the_destinations_rows():
     assert torch.autograd.gradgradcheck(lambda x: run([layer], x, batch), batch.x.requires_grad_())
 
 
+def test_gcn_follows_edge_weights_that_change_between_batches():
+    data, layer = random_graph(), fanin.nn.GCNConv(6, 2).double()
+    loader = fanin.NeighborLoader(data, [-1], SEEDS, batch_size=5)
+    for _ in range(2):
+        (batch,) = loader
+        expected = layer(data.x, data.edge_index, data.edge_weight)[SEEDS]
+        torch.testing.assert_close(layer(batch.x, *batch.layers(1), batch.edge_weight), expected)
+        data.edge_weight[::2] += 1
+
+
+def test_gcn_on_a_bidirectional_batch_never_scales_edges_down():
+    layer, batch = (
+        fanin.nn.GCNConv(1, 1, bias=False),
+        one_batch(star(1), [1], [0, 1], subgraph_type="bidirectional"),
+    )
+    torch.nn.init.ones_(layer.lin.weight)
+    found = layer(torch.tensor([[2.0], [0]]), *batch.layers(1))
+    torch.testing.assert_close(found, torch.tensor([[1], [2**0.5]]))
+
+
 def test_gcn_on_a_path_is_as_on_the_whole_graph():
     data = Data(torch.tensor([[1.0], [2], [3], [4]]), torch.tensor([[0, 1, 1, 2, 2, 3], [1, 0, 2, 1, 3, 2]]))
     layer, batch = fanin.nn.GCNConv(1, 1, bias=False), one_batch(data, [-1, -1], [0])

@@ -202,10 +202,20 @@ def test_each_edge_type_has_its_own_fanout(subgraph_type):
         )
 
 
+def test_times_hold_across_types():
+    data, limits = typed_graph(), torch.tensor([5, 20, 39, 0, 12])
+    data["paper"].time = torch.arange(40)
+    batch = one_batch(data, [-1, -1, -1], ("author", SEEDS), time_attr="time", input_time=limits)
+    papers = batch["paper"]
+    assert papers.num_nodes > 10 and (papers.time <= limits[papers.batch]).all()
+    for (source, _, destination), (sources, destinations) in batch.edge_index_dict.items():
+        assert torch.equal(batch[source].batch[sources], batch[destination].batch[destinations])
+
+
 def test_the_marks_start_again_when_they_run_out():
     sampler = NeighborSampler(Whole(random_graph()), [-1, -1])
     expected = sampler.sample({None: SEEDS}, np.random.default_rng(0))
-    (marks,) = sampler._marks.values()
+    (marks,) = sampler._idle_marks
     marks[None].base = 2**31 - 100
     for _ in range(4):
         assert torch.equal(

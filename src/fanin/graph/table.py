@@ -69,6 +69,11 @@ class TableRows:
     def __repr__(self) -> str:
         return f"TableRows(shape={tuple(self.shape)}, dtype={self.dtype})"
 
+    def to(self, dtype: torch.dtype) -> TableRows:
+        twin = copy.copy(self)
+        twin.dtype = dtype
+        return twin
+
     def gather(self) -> Tensor:
         rows = take_rows(self.table, self._ids)
         if rows.dtype == self.dtype or rows.requires_grad or not rows.is_cpu:

@@ -2,6 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,7 +48,7 @@ class LayerStack(nn.Module, ABC):
     @abstractmethod
     def _layer(self, in_channels: int, out_channels: int, is_output: bool) -> nn.Module: ...
 
-    def forward(self, x: Tensor, graph: Graph | Tensor | list[View]) -> Tensor:
+    def forward(self, x: Tensor, graph: Graph | Tensor | list[Any]) -> Tensor:
         """(nodes, in_channels) to (nodes, out_channels), over a `Graph` or an `edge_index`.
 
         Over a batch's `layers`, it gives a row for each seed.

@@ -71,8 +71,7 @@ def _cut(x: Any, view: View, side: int) -> Any:
     return first_rows(x, view.sizes[side]) if is_outer else x
 
 
-@functools.cache
-def takes_pairs(cls: type[MessagePassing]) -> bool:
+def takes_pairs(cls: Any) -> bool:
     """Whether `forward` is declared to take the sources' and the destinations' features apart."""
     x = _signature(cls.forward).parameters.get("x")
     return x is not None and is_pair_type(x.annotation)

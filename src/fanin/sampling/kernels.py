@@ -18,8 +18,10 @@ _STEP = uint64(0x9E3779B97F4A7C15)
 _TRIES = 8
 _AHEAD = 48
 
-_inner = numba.njit(nogil=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-_kernel = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+# Leaving out the wrappers that nothing calls shortens compilation.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_kernel: Any = numba.njit(**_OPTIONS)
+_inner: Any = numba.njit(**_OPTIONS | {"no_cpython_wrapper": True})
 
 
 @_inner

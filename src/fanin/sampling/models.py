@@ -136,7 +136,7 @@ def _hooks(conv: Module, views: list[Any]) -> Iterator[tuple[Module, Callable[..
 
 def _features(model: Module, batch: Batch | HeteroBatch) -> Any:
     dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.get_default_dtype())
-    x = batch.table_rows("x", dtype)
+    x = tree_map(lambda rows: rows.to(dtype) if rows.dtype.is_floating_point else rows, batch.table_rows())
     return x if _hands_on_its_input(model) else tree_map(gathered, x)
 
 

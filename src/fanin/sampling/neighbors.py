@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -55,7 +54,7 @@ class NeighborSampler:
             key: Candidates(relation.graph, weights.get(key), times.get(key))
             for key, relation in whole.relations.items()
         }
-        self._marks: dict[int, dict[Any, Marks]] = {}
+        self._idle_marks: list[dict[Any, Marks]] = []
 
     def sample(
         self, seeds: Mapping[Any, Tensor], random: np.random.Generator, times: Tensor | None = None
@@ -65,13 +64,12 @@ class NeighborSampler:
         if self.is_temporal and (times is None or len(times) != sum(map(len, given.values()))):
             raise ValueError("sampling by time needs a time for each seed")
         limits = arguments.as_times(times, "a seed's time").numpy() if times is not None else None
-        thread = threading.get_ident()
-        marks = self._marks.pop(thread, None) or {key: Marks(n) for key, n in self.whole.sizes.items()}
+        marks = self._take_marks()
         rows = self._number_seeds({key: ids.numpy() for key, ids in given.items()}, marks)
         counts, drawn = self._expand(rows, random, limits)
         if self.subgraph_type == "induced":
             drawn = {key: [self._induce(key, rows, limits)] for key in drawn}
-        self._marks[thread] = marks
+        self._idle_marks.append(marks)
 
         vertices = {key: SampledVertices(torch.from_numpy(rows[key].vertices), counts[key]) for key in rows}
         edges = {key: self._joined(key, parts, vertices) for key, parts in drawn.items()}
@@ -89,6 +87,12 @@ class NeighborSampler:
         for key, ids in given.items():
             store_of(batch, key).batch_size = len(ids)
         return batch
+
+    def _take_marks(self) -> dict[Any, Marks]:
+        try:
+            return self._idle_marks.pop()
+        except IndexError:  # the first batch, or other threads hold them all
+            return {key: Marks(size) for key, size in self.whole.sizes.items()}
 
     def _never_scaled_down(
         self, key: Any, edges: SampledEdges, vertices: dict[Any, SampledVertices]

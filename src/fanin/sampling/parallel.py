@@ -16,10 +16,11 @@ from numba.extending import intrinsic
 
 from fanin.native import threads
 
+_intrinsic: Any = intrinsic  # its stubs count the typing context among the arguments
 _HEADER = 2  # the next job's number, and the number of jobs
 
 
-@intrinsic
+@_intrinsic
 def next_job(typing: Any, words: Any) -> Any:
     """A job that no other thread has, or -1 once all are taken."""
 
@@ -32,7 +33,7 @@ def next_job(typing: Any, words: Any) -> Any:
     return types.int64(words), generate
 
 
-@intrinsic
+@_intrinsic
 def argument(typing: Any, words: Any, position: Any, kind: Any) -> Any:
     """A kernel's argument: an integer if `kind` is None, or else a pointer to an array of that dtype."""
     result = types.int64 if kind is types.none else types.CPointer(kind.instance_type)
@@ -44,7 +45,7 @@ def argument(typing: Any, words: Any, position: Any, kind: Any) -> Any:
     return result(words, types.int64, kind), generate
 
 
-@intrinsic
+@_intrinsic
 def prefetch(typing: Any, address: Any) -> Any:
     """Starts to load the cache line at an address, which need not be valid."""
 

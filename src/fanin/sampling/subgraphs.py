@@ -44,8 +44,8 @@ def both_ways(
             mirrored = edges[reverse]
             ends, ids = torch.cat([ends, mirrored.ends.flip(0)], 1), torch.cat([ids, mirrored.e_id()])
         sizes = (len(firsts[source]), len(firsts[destination]))
-        pairs = firsts[destination][ends[DESTINATION]] * sizes[SOURCE] + firsts[source][ends[SOURCE]]
-        pairs, kept = np.unique(pairs.numpy(), return_index=True)
+        keys = firsts[destination][ends[DESTINATION]] * sizes[SOURCE] + firsts[source][ends[SOURCE]]
+        pairs, kept = np.unique(keys.numpy(), return_index=True)
         matrix = scipy.sparse.csr_array((kept + 1, np.divmod(pairs, max(sizes[SOURCE], 1))), sizes[::-1])
         entries = matrix[firsts[destination].numpy()].tocoo()  # each repeat of a seed gets the seed's edges
         rows, columns, kept_ids = entries.row, entries.col, ids[torch.from_numpy(entries.data - 1)]

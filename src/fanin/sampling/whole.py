@@ -18,7 +18,6 @@ from fanin.graph.graph import DESTINATION, SOURCE
 from fanin.graph.table import take_rows
 from fanin.sampling.deferred import Deferred
 
-Recipes = dict[str, Callable[[], Any]]
 _STRUCTURE = ("edge_index", "adj_t", "num_nodes")
 
 
@@ -54,7 +53,7 @@ class Attributes:
         self.values = {key: _as_tensor(store[key]) for key in keys}
         self.axes = {key: data.__cat_dim__(key, store[key], store) for key in keys}
 
-    def recipes(self, ids: Callable[[], Tensor]) -> Recipes:
+    def recipes(self, ids: Callable[[], Tensor]) -> dict[str, Any]:
         """For each attribute, a function that gathers the rows with these ids."""
         return {key: Gather(value, self.axes[key], ids) for key, value in self.values.items()}
 
@@ -72,7 +71,7 @@ class Relation:
     def __init__(self, graph: Graph, attributes: Attributes, shared: dict[str, Any]) -> None:
         self.device, self.graph = graph.device, graph.to("cpu")
         self.attributes, self.shared = attributes, shared
-        self._degrees: dict[tuple[str | None, int], tuple[Tensor, Tensor | int]] = {}
+        self._degrees: dict[tuple[str | None, int], tuple[int, Tensor, Tensor | int]] = {}
         self._weights = [
             key
             for key, value in attributes.values.items()
@@ -83,10 +82,12 @@ class Relation:
         """`Origin.degrees` for a batch whose destinations are these vertices."""
 
         def gather(key: str | None, fill: int) -> tuple[Tensor, Tensor | int]:
-            if (key, fill) not in self._degrees:
+            weights = None if key is None else self.attributes.values[key]
+            version = 0 if weights is None or weights.is_inference() else weights._version
+            if self._degrees.get((key, fill), (None,))[0] != version:
                 with torch.inference_mode(False):
-                    self._degrees[key, fill] = self._count(key, fill)
-            degree, loops = self._degrees[key, fill]
+                    self._degrees[key, fill] = (version, *self._count(key, fill))
+            _, degree, loops = self._degrees[key, fill]
             return take_rows(degree, n_id), loops if isinstance(loops, int) else take_rows(loops, n_id)
 
         kinds = [(None, 0), (None, 1), *((key, fill) for key in self._weights for fill in range(3))]
