@@ -14,6 +14,8 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from benchmarks import sampling_graphs
+
 Arrays = dict[str, np.ndarray]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fanin" / "benchmarks"
 
@@ -204,6 +206,9 @@ GENERATORS: dict[str, Callable[[], Arrays]] = {
     "typed": partial(_typed, 2_000, 20_000, 20),
     "small-graphs": partial(_small_graphs, 256, 30),
     "molecule": _molecule,
+    "communities": partial(sampling_graphs.communities, 1_000_000, 16_300_000),
+    "citations": partial(sampling_graphs.citations, 400_000, 570_000, 30_000),
+    "small-citations": partial(sampling_graphs.citations, 500, 1_500, 500),
 }
 
 

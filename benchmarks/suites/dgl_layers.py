@@ -19,13 +19,18 @@ from benchmarks.suites.pyg_layers import HEADS, WITH_SELF_LOOPS, gcn_scale
 
 Weights = dict[str, Tensor]
 Forward = Callable[[Tensor], Tensor]
+SAGE_NAMES = {
+    "fc_neigh.weight": "lin_l.weight",
+    "fc_self.weight": "lin_r.weight",
+    "fc_self.bias": "lin_l.bias",
+}
 
 
 def _linear(weights: Weights, name: str, x: Tensor) -> Tensor:
     return F.linear(x, weights[f"{name}.weight"], weights.get(f"{name}.bias"))
 
 
-def _adopt(module: nn.Module, weights: Weights, names: dict[str, str]) -> nn.Module:
+def adopt(module: nn.Module, weights: Weights, names: dict[str, str]) -> nn.Module:
     """Makes the named weights the module's own parameters."""
     for theirs, ours in names.items():
         owner, _, attribute = theirs.rpartition(".")
@@ -40,12 +45,7 @@ def _gcn(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
 
 
 def _sage(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
-    names = {
-        "fc_neigh.weight": "lin_l.weight",
-        "fc_self.weight": "lin_r.weight",
-        "fc_self.bias": "lin_l.bias",
-    }
-    layer = _adopt(dgl.nn.SAGEConv(task.case.width, task.case.width, "mean"), weights, names)
+    layer = adopt(dgl.nn.SAGEConv(task.case.width, task.case.width, "mean"), weights, SAGE_NAMES)
     return lambda x: layer(graph, x)
 
 
@@ -57,7 +57,7 @@ def _gin(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
 
 def _gat(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
     layer = dgl.nn.GATConv(task.case.width, weights["att_src"].shape[-1], HEADS, allow_zero_in_degree=True)
-    _adopt(
+    adopt(
         layer, weights, {"fc.weight": "lin.weight", "attn_l": "att_src", "attn_r": "att_dst", "bias": "bias"}
     )
     return lambda x: layer(graph, x)
@@ -69,7 +69,7 @@ def _gatv2(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
     names = {
         f"{theirs}.{part}": f"{ours}.{part}" for theirs, ours in sides.items() for part in ("weight", "bias")
     }
-    _adopt(layer, weights, names | {"attn": "att"})
+    adopt(layer, weights, names | {"attn": "att"})
     return lambda x: layer(graph, x).flatten(1) + weights["bias"]
 
 
@@ -88,12 +88,12 @@ def _edge_conv(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
     own, difference = weights.pop("nn.weight").detach().chunk(2, dim=1)
     weights |= {"own": nn.Parameter(own.contiguous()), "difference": nn.Parameter(-difference)}
     layer = dgl.nn.EdgeConv(task.case.width, task.case.width, allow_zero_in_degree=True)
-    _adopt(layer, weights, {"phi.weight": "own", "phi.bias": "nn.bias", "theta.weight": "difference"})
+    adopt(layer, weights, {"phi.weight": "own", "phi.bias": "nn.bias", "theta.weight": "difference"})
     layer.theta.bias = None
     return lambda x: layer(graph, x)
 
 
-def _pna(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
+def pna(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
     import dgl.function as fn
 
     degree = graph.in_degrees().to(task.case.torch_dtype)[:, None]
@@ -105,7 +105,7 @@ def _pna(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
         with graph.local_scope():
             graph.edata["m"] = messages
             graph.update_all(fn.copy_e("m", "m"), how("m", "h"))
-            return graph.ndata["h"]
+            return graph.dstdata["h"]
 
     def forward(x: Tensor) -> Tensor:
         ends = torch.cat([x.index_select(0, destinations), x.index_select(0, sources)], dim=1)
@@ -114,7 +114,9 @@ def _pna(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
         variance = reduce(messages * messages, fn.mean) - mean * mean
         std = variance.clamp(min=1e-5).sqrt().masked_fill(variance <= 1e-5, 0)
         pooled = torch.cat([mean, reduce(messages, fn.min), reduce(messages, fn.max), std], dim=1)
-        scaled = torch.cat([x, pooled, *(pooled * scale for scale in scales)], dim=1)
+        scaled = torch.cat(
+            [x[: len(pooled)] if graph.is_block else x, pooled, *(pooled * scale for scale in scales)], dim=1
+        )
         return _linear(weights, "lin", _linear(weights, "post_nns.0.0", scaled))
 
     return forward
@@ -128,7 +130,7 @@ _LAYERS = {
     "GATv2": _gatv2,
     "Transformer": _transformer,
     "EdgeConv": _edge_conv,
-    "PNA": _pna,
+    "PNA": pna,
 }
 
 
