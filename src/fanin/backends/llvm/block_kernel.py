@@ -117,6 +117,7 @@ class _BlockGenerator(Generator):
             if self.variant.subtracts:
                 self._signed_edge(body, values, edge, sums)
             else:
+                self._places(body, span, values, 0, edge).enter(values)
                 self._edge(body, span, values, 0, edge, sums)
             self._prefetch(block, body, span, values, edge)
         with block.loop(*slot_entries) as (at, body):

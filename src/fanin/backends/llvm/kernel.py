@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import torch
 
+from fanin.backends.llvm.groups import EdgePlaces, make_together, narrow_values
 from fanin.backends.llvm.lanes import ELEMENTS, Lanes
 from fanin.backends.llvm.layout import choose_tiling
 from fanin.backends.llvm.storage import Row
@@ -67,6 +68,8 @@ class Variant(NamedTuple):
     is_compressed: bool = False
     panel: int = 0
     subtracts: bool = False
+    # Takes several edges at a turn where their scalars can share a vector. That pays on long rows.
+    groups_edges: bool = False
 
 
 def reductions_of(sweep: Sweep) -> list[Node]:
@@ -257,9 +260,24 @@ class Generator:
         if self.variant.for_hubs:
             self._merge_pieces(block, span, values, number, sums)
             stop = block.choose(self._is_stage(block, "eq", number), span.stop, span.start)
-        with block.loop(span.start, stop) as (edge, body):
-            self._edge(body, span, values, number, edge, sums)
-            self._prefetch(block, body, span, values, edge)
+        start, prefetched = span.start, self.prefetched
+        at_hand = [node for earlier in self.sweep.phases[:number] for node in earlier.kept]
+        group, narrow = narrow_values(phase, at_hand, values) if self.variant.groups_edges else (1, [])
+        for size in dict.fromkeys((group, 1)):
+            end = block.integer(
+                "sub", stop, block.integer("and", block.integer("sub", stop, start), size - 1)
+            )
+            with block.loop(start, end, size) as (first, body):
+                edges = [body.integer("add", first, i) for i in range(size)]
+                all_places = [self._places(body, span, values, number, edge) for edge in edges]
+                if size > 1:
+                    make_together(narrow, all_places, values)
+                for edge, places in zip(edges, all_places, strict=True):
+                    places.enter(values)
+                    self._edge(body, span, values, number, edge, sums)
+                    self.prefetched = set(prefetched)
+                    self._prefetch(block, body, span, values, edge)
+            start = end
         for total in sums:
             result = total.read(block)
             if total.kind != "sum" and not self.variant.for_hubs:
@@ -312,9 +330,7 @@ class Generator:
                     combine(total.kind, total.read(body), values.get(total.node, partial, total.positions))
                 )
 
-    def _edge(
-        self, body: Block, span: Span, values: Values, number: int, edge: str, sums: list[Accumulator]
-    ) -> None:
+    def _places(self, body: Block, span: Span, values: Values, number: int, edge: str) -> EdgePlaces:
         def lazily(word: Word) -> Callable[[], str]:
             return functools.cache(lambda: self._graph_array(body, word, edge))
 
@@ -325,30 +341,38 @@ class Generator:
                 return self._row(body, buffer, edge_id())
             return self._row(body, buffer, position() if self.sweep.side == SOURCE else edge)
 
-        values.far = Place(body, lambda node: self._row(body, node, neighbor()))
-        values.edge, values.edge_id = Place(body, on_edge), edge_id
-        # A hub's phases run in separate stages, so it makes these values again.
+        places = EdgePlaces(
+            Place(body, lambda node: self._row(body, node, neighbor())), Place(body, on_edge), edge_id
+        )
+        for node, row in self._kept_rows(body, span, edge, range(number)):
+            places.edge.rows[node] = values.tile_of(node, row, body)
+        return places
+
+    def _kept_rows(self, body: Block, span: Span, edge: str, phases: range) -> Iterator[tuple[Node, Row]]:
+        """Where the values that these phases keep lie. A hub's phases run apart, so it makes them again."""
         offset = 0
-        for made_in, phase in enumerate(() if self.variant.for_hubs else self.sweep.phases[: number + 1]):
+        for number, phase in enumerate(() if self.variant.for_hubs else self.sweep.phases):
             for node in phase.kept:
-                line = body.integer("mul", body.integer("sub", edge, span.start), scratch_width(self.sweep))
-                row = Row(
-                    body.address(self.element, self.scratch, body.integer("add", line, offset)),
-                    self.sweep.dtype,
-                )
+                if number in phases:
+                    line = body.integer(
+                        "mul", body.integer("sub", edge, span.start), scratch_width(self.sweep)
+                    )
+                    address = body.address(self.element, self.scratch, body.integer("add", line, offset))
+                    yield node, Row(address, self.sweep.dtype)
                 offset += node.size
-                if made_in < number:
-                    values.edge.rows[node] = values.tile_of(node, row, body)
-                else:
-                    values.store(node, values.edge, row, body)
+
+    def _edge(
+        self, body: Block, span: Span, values: Values, number: int, edge: str, sums: list[Accumulator]
+    ) -> None:
+        for node, row in self._kept_rows(body, span, edge, range(number, number + 1)):
+            values.store(node, values.edge, row, body)
         for total in sums:
+            message = total.node.args[0]
             total.write(
-                values.accumulate(
-                    total.kind, total.read(body), total.node.args[0], values.edge, total.positions
-                )
+                values.accumulate(total.kind, total.read(body), message, values.edge, total.positions)
             )
         for value, buffer in self.sweep.phases[number].writes:
-            values.store(value, values.edge, on_edge(buffer), body)
+            values.store(value, values.edge, values.edge.locate(buffer), body)
 
 
 class Accumulator:

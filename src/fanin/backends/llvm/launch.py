@@ -30,6 +30,8 @@ from fanin.program.program import Program
 
 # A job is worth handing to another thread from about this many vector operations.
 _SMALLEST_JOB = 1 << 13
+# From this mean degree and size, taking edges in groups repays its second loop and its time to compile.
+_GROUPED_DEGREE, _GROUPED_EDGES = 8, 1 << 16
 _JOBS_PER_THREAD, _JOBS_WITH_TOTALS = 16, 128
 
 
@@ -116,6 +118,8 @@ class _SweepLaunch:
             rows = graph._swept_rows(sweep.side)
             if rows.vertices is not None:
                 variant, words[Word.VERTICES] = variant._replace(is_ordered=True), rows.vertices.data_ptr()
+            if rows.num_edges >= max(_GROUPED_DEGREE * rows.count, _GROUPED_EDGES):
+                variant = variant._replace(groups_edges=True)
             hubs, work = rows.hubs, work * ROW_COST + rows.num_edges
             words[Word.EDGES], words[Word.HUB_DEGREE] = rows.num_edges, rows.hub_degree
             words[Word.POINTERS], words[Word.NEIGHBORS] = rows.pointers.data_ptr(), rows.neighbors.data_ptr()

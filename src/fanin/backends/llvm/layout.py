@@ -105,7 +105,7 @@ def _split_values(sweep: Sweep, groups: int) -> frozenset[Node] | None:
 
 
 def _reads_own_run(index: np.ndarray, arg: Node) -> bool | None:
-    """True if each run reads the same places in its own run of `arg`; False if all read the same; else None."""
+    """True if each run reads the same places in its own run of `arg`, False if all read alike, or None."""
     if (index == index[0]).all():
         return False
     length, rest = divmod(arg.size, len(index))

@@ -94,5 +94,10 @@ class Row(NamedTuple):
         if mask is None:
             block.do(f"store {stored}, ptr {address}, align {size}")
         else:
-            arguments = [(stored.type, stored.name), ("ptr", address), ("i32", str(size)), (mask.type, mask.name)]
+            arguments = [
+                (stored.type, stored.name),
+                ("ptr", address),
+                ("i32", str(size)),
+                (mask.type, mask.name),
+            ]
             block.call("void", f"llvm.masked.store.{stored.suffix}.p0", *arguments)

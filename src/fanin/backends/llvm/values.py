@@ -177,7 +177,7 @@ class Values:
         elif is_run and node.op != "reduce":
             return self._compute(node, place, positions)
         vectors = self.natural(node)
-        return _pick(lambda i: self.get(node, place, vectors[i]), len(vectors[0]), positions)
+        return pick(lambda i: self.get(node, place, vectors[i]), len(vectors[0]), positions)
 
     def _compute(self, node: Node, place: Place, positions: Positions) -> Lanes:
         if node.op == "random":
@@ -198,6 +198,11 @@ class Values:
         return result
 
     def _fold(self, node: Node, place: Place) -> list[Lanes]:
+        partials = fold_steps(node, self.lanes).shape[2]
+        return self.halved(node.attr[0], self.partial_folds(node, place), self.extent(node), partials)
+
+    def partial_folds(self, node: Node, place: Place) -> list[Lanes]:
+        """Each result of a fold, still spread over several lanes."""
         kind, x = node.attr[0], node.args[0]
         steps = fold_steps(node, self.lanes)[: self.extent(node)]
         # A product that some plans store must round the same where it is not stored.
@@ -216,13 +221,16 @@ class Values:
                     updated = combine(kind, total, self.get(x, place, positions))
                 total = updated.blend(total, [p == IDLE for p in positions])
             vectors.append(total)
-        partials = steps.shape[2]
+        return vectors
+
+    def halved(self, kind: str, vectors: list[Lanes], results: int, partials: int) -> list[Lanes]:
+        """Combines each run of `partials` lanes, a half with a half."""
         while partials > 1:
-            halves = np.arange(len(steps) * partials).reshape(len(steps), 2, -1)
+            halves = np.arange(results * partials).reshape(results, 2, -1)
             partials //= 2
             low, high = (
                 [
-                    _pick(vectors.__getitem__, vectors[0].width, at)
+                    pick(vectors.__getitem__, vectors[0].width, at)
                     for at in self._in_vectors(halves[:, i].ravel())
                 ]
                 for i in range(2)
@@ -253,7 +261,7 @@ class Values:
         return bits.binary("lshr", 8).convert("sitofp", self.element) * 2.0**-24
 
 
-def _pick(vector: Callable[[int], Lanes], width: int, positions: Sequence[int]) -> Lanes:
+def pick(vector: Callable[[int], Lanes], width: int, positions: Sequence[int]) -> Lanes:
     """Gathers `positions` from a row that is held in vectors of `width`."""
     needed = sorted({p // width for p in positions if p != IDLE})
     result = None
@@ -264,6 +272,6 @@ def _pick(vector: Callable[[int], Lanes], width: int, positions: Sequence[int]) 
         ]
         first, *second = map(vector, pair)
         part = first.shuffle(picks, *second)
-        result = part if result is None else result.blend(part, [pick != IDLE for pick in picks])
+        result = part if result is None else result.blend(part, [lane != IDLE for lane in picks])
     assert result is not None
     return result
