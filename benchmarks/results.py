@@ -18,7 +18,7 @@ def finished(row: Record) -> dict[str, Record]:
 
 
 def fastest_peer(row: Record) -> str | None:
-    peers = {name: result["seconds"] for name, result in finished(row).items() if name != FANIN}
+    peers = {name: result["seconds"] for name, result in finished(row).items() if not name.startswith(FANIN)}
     return min(peers, key=peers.__getitem__, default=None)
 
 

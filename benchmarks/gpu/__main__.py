@@ -22,8 +22,8 @@ from benchmarks.processes import ROOT
 from benchmarks.suite import FANIN, Record, Task
 
 # Each part's share of the time. What one leaves goes to those after it.
-_SHARES = {"tests": 5, "sum": 2, "layers": 6, "sweep": 3}
-_RACES = {"sum": cases.sums, "layers": cases.layers, "sweep": cases.schedules}
+_SHARES = {"tests": 5, "sum": 2, "cbm": 1, "layers": 6, "sweep": 3}
+_RACES = {"sum": cases.sums, "cbm": cases.compressed_sums, "layers": cases.layers, "sweep": cases.schedules}
 _MOST_TEST_PROCESSES = 16
 _SECONDS_EACH = 0.1
 
@@ -48,6 +48,8 @@ def _graphs(options: Namespace, part: str) -> list[str]:
     if options.graphs or options.smoke:
         return options.graphs or ["tiny"]
     real = [name for name in datasets.BENCHMARK_GRAPHS if datasets.is_available(name, options.data)]
+    if part == "cbm":
+        return [name for name in real if name == "collab"]
     return [*cases.GENERATED_GRAPHS, *(real if part != "sweep" else [])]
 
 

@@ -9,6 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 import fanin
+from benchmarks import checking, formats
 from benchmarks.datasets import Arrays, Dataset
 from benchmarks.suite import BACKWARD, FANIN, FORWARD, Case, Task, Trial
 from benchmarks.suites import neighbor_sum, pyg_layers
@@ -50,6 +51,22 @@ def sums(graphs: Sequence[str], is_smoke: bool) -> Iterator[Race]:
     }
     for graph, width in product(graphs, [4] if is_smoke else neighbor_sum.SUITE.widths):
         yield Race(Case("sum", graph, width, mode=FORWARD), neighbor_sum.reference, contenders)
+
+
+def _compressed_sum(form: str, task: Task) -> Trial:
+    graph = formats.for_fanin(task.dataset, "Graph").optimize(order="ids", compression=form).to(task.device)
+    return checking.trial(task, lambda x: fanin.aggregate(graph, x))
+
+
+def compressed_sums(graphs: Sequence[str], is_smoke: bool) -> Iterator[Race]:
+    """Shared partial sums first, then the CBM tree and the plain rows."""
+    forms = {FANIN: "sums", "tree": "tree", "plain": "none"}
+    contenders = {
+        name: partial(_on_triton, partial(_compressed_sum, form), None) for name, form in forms.items()
+    }
+    for graph, width in product(graphs, [4] if is_smoke else [500, 128]):
+        case = Case("sum", graph, width, mode=FORWARD)
+        yield Race(case, neighbor_sum.reference, {**contenders, "cusparse": neighbor_sum.sparse_mm})
 
 
 def layers(graphs: Sequence[str], is_smoke: bool) -> Iterator[Race]:

@@ -1,13 +1,28 @@
 """Every suite, by its name on the command line."""
 
-from benchmarks.suites import aimnet, epoch, layers, neighbor_sum, overhead, relational
+from benchmarks.suites import (
+    aimnet,
+    epoch,
+    layers,
+    minibatch,
+    neighbor_sum,
+    optimized,
+    overhead,
+    relational,
+    sampler,
+)
 
 SUITES = {
     "sum": neighbor_sum.SUITE,
+    "optimized": optimized.SUM,
+    "optimized-gcn": optimized.GCN,
     "overhead": overhead.SUITE,
     "layers": layers.SUITE,
     "memory": layers.MEMORY,
     "rgcn": relational.SUITE,
     "epoch": epoch.SUITE,
     "aimnet": aimnet.SUITE,
+    "minibatch": minibatch.SUITE,
+    "trimming": minibatch.TRIMMING,
+    "sampler": sampler.SUITE,
 }

@@ -24,7 +24,7 @@ def test_every_part_runs_and_is_written(tmp_path, capsys):
     status, record = run(tmp_path)
     assert (status, statuses(record)) == (0, {"ok"})
     assert record["tests"] == {"ok": True, "counts": {"passed": 4}}
-    assert [row["group"] for row in record["rows"]] == ["sum", *cases.LAYERS, "sum"]
+    assert [row["group"] for row in record["rows"]] == ["sum", "sum", *cases.LAYERS, "sum"]
     assert {"default", "warps=2", "hub_degree=128"} <= record["rows"][-1]["results"].keys()
     assert "times mean nothing" in capsys.readouterr().out
 

@@ -5,7 +5,7 @@ from benchmarks.suite import BACKWARD, Case, Task
 from benchmarks.suites import SUITES
 
 GRAPHS = {"sum": "small", "overhead": "tiny", "layers": "small", "rgcn": "typed", "epoch": "small-graphs"}
-GRAPHS |= {"aimnet": "molecule"}
+GRAPHS |= {"optimized": "small", "optimized-gcn": "small", "aimnet": "molecule"}
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +30,26 @@ def test_contenders_agree_with_the_reference(task, suite, group):
         if contender.environment is None and name != "pyg-compiled" and contender.supports(task.case):
             found = contender.prepare(task).probe()
             assert checking.error(found, task.reference) < checking.TOLERANCE["float32"], name
+
+
+@pytest.mark.parametrize(
+    ("suite", "group", "graph"),
+    [
+        ("minibatch", "GAT", "small"),
+        ("minibatch", "RSAGE", "small-citations"),
+        ("trimming", "SAGE-2", "small"),
+        ("trimming", "GCN-2", "small"),
+        ("sampler", "uniform", "small"),
+    ],
+)
+def test_minibatch_contenders_agree_with_the_whole_graph(tmp_path, suite, group, graph):
+    case, dataset = Case(group, graph, 8), datasets.load(graph, tmp_path, tmp_path, tmp_path)
+    task = Task(case, dataset, SUITES[suite].reference(case, dataset), "Graph")
+    for name, contender in SUITES[suite].contenders.items():
+        if contender.environment is None:
+            trial = contender.prepare(task)
+            assert checking.error(trial.probe(), task.reference) < checking.TOLERANCE["float32"], name
+            trial.run()
 
 
 @pytest.mark.parametrize("array", ["output", "gradient"])
