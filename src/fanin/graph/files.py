@@ -127,7 +127,7 @@ def put_together(header: dict[str, Any], tensors: dict[str, Tensor]) -> Graph:
         tensor = tensors[name]
         if tensor.dtype != dtype or tensor.shape[1:] != row or not tensor.dim() or not tensor.is_contiguous():
             raise ValueError(f"{name} has the type {tensor.dtype} and the shape {tuple(tensor.shape)}")
-        return tensor
+        return tensor if name == "edges" else tensor.cpu()
 
     graph = Graph._sharing(array("edges", dtype, ends.shape[1]), sizes, None)
     if (stored := header["layout"]) is None:
