@@ -227,3 +227,15 @@ def test_a_long_chain_needs_no_deep_recursion():
 
     x = torch.randn(6, 2).double()
     torch.testing.assert_close(fanin.vertex_program(function)(EDGES, x), function(PLAIN, x))
+
+
+def test_large_results_under_the_profiler():
+    @fanin.vertex_program
+    def both(v, x):
+        return v.sum(v.neighbors(x)), v.max(v.neighbors(x))
+
+    x = torch.ones(512, 512, requires_grad=True)
+    with torch.profiler.profile(record_shapes=True):
+        total, peak = both(torch.tensor([[0, 1], [2, 2]]), x)
+    (total + peak).sum().backward()
+    assert (total[2, 0], peak[2, 0], x.grad[0, 0]) == (2, 1, 1.5)

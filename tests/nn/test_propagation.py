@@ -11,7 +11,6 @@ from torch_geometric import EdgeIndex
 from torch_geometric.utils import scatter, softmax
 
 import fanin
-from fanin.nn import propagation
 from fanin.nn.stock import DEFINITIONS
 from tests.nn import catalogue
 from tests.nn.checks import (
@@ -275,7 +274,7 @@ def test_second_derivatives():
 
 
 def test_an_untested_pyg_release_is_not_fused(monkeypatch):
-    monkeypatch.setattr(propagation, "PYG_RELEASE", "9.0")
+    monkeypatch.setattr(fanin.nn.stock, "PYG_RELEASE", "9.0")
     monkeypatch.setattr(fanin.nn.acceleration, "PYG_RELEASE", "9.0")
     with pytest.warns(UserWarning, match="with 9.0 no layer is fused"):
         layer, plain = twins(Attention)

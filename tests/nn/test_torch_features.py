@@ -150,9 +150,9 @@ def test_attention_explainer():
 @pytest.mark.parametrize("transform", [torch.func.jacrev, torch.func.jacfwd])
 def test_torch_func(transform):
     assert_close(*(transform(lambda x, layer=layer: layer(x, E))(X) for layer in twins(Attention)))
-    stock, _ = twins(pyg.SAGEConv, WIDTH, 2)
-    with pytest.raises(NotImplementedError, match=r"torch\.func.*fanin\.restore"):
-        transform(lambda x: stock(x, E))(X)
+    assert_close(
+        *(transform(lambda x, layer=layer: layer(x, E))(X) for layer in twins(pyg.SAGEConv, WIDTH, 2))
+    )
 
 
 def test_functional_call():
@@ -162,8 +162,9 @@ def test_functional_call():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
-def test_an_export_of_a_traced_layer_is_pygs():
-    layer, plain = twins(Attention)
+@pytest.mark.parametrize("recipe", [(Attention,), (pyg.SAGEConv, WIDTH, 2)])
+def test_an_export_of_a_layer_is_pygs(recipe):
+    layer, plain = twins(*recipe)
     other = (X.cos(), E.flip(0))
     assert_close(torch.jit.trace(layer, (X, E))(*other), plain(*other))
     assert_close(torch.export.export(layer, (X, E)).module()(*other), plain(*other))

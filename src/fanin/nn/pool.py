@@ -42,7 +42,7 @@ def _pool(x: Tensor, batch: Tensor | None, size: int | None, reduce: str) -> Ten
     is_small_sum = reduce != "max" and x.is_cpu and x.dtype.itemsize >= 4 and x.numel() < SMALL_SUM
     if is_small_sum or not x.is_floating_point():
         return _PYG[reduce](x, batch, size)
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_dynamo_compiling():
         return torch.compiler.disable(_pool)(x, batch, size, reduce)
     if size is None:
         size = int(batch.max()) + 1 if rows else 0

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
@@ -20,7 +19,7 @@ from fanin.compiler import vertex_program
 from fanin.graph import Graph, as_graph, edge_values
 from fanin.nn.aggregation import aggregate, has_rule, is_linear
 from fanin.nn.inputs import is_matrix
-from fanin.nn.stock import HANDOVER_OBSERVERS, PYG_RELEASE, TESTED_RELEASES, Unsupported
+from fanin.nn.stock import HANDOVER_OBSERVERS, Unsupported, check_can_fuse
 from fanin.nn.watching import watching_edges
 from fanin.program.ir import DESTINATION, SOURCE
 from fanin.program.tracing import Vertex, events
@@ -70,7 +69,7 @@ def run_step(
         for small_observer in SMALL_CALL_OBSERVERS:
             small_observer(layer)
     try:
-        _check_is_eager()
+        check_can_fuse()
         graph, edge_index, arguments = _read_call(layer, name, step, args, kwargs)
     except Unsupported as unsupported:
         reason = str(unsupported)
@@ -139,15 +138,6 @@ def _has_rows(value: Any, rows: int, graph: Graph) -> bool:
         and value.is_floating_point()
         and value.device == graph.device
     )
-
-
-def _check_is_eager() -> None:
-    if PYG_RELEASE not in TESTED_RELEASES:
-        raise Unsupported(f"Fanin is tested with PyG {' and '.join(TESTED_RELEASES)} only")
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        raise Unsupported("a torch.func transform is active")
-    if torch.jit.is_tracing() or torch.compiler.is_exporting():
-        raise Unsupported("the model is being exported")
 
 
 def _read_call(

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 import torch_geometric
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import is_torch_sparse_tensor
 
@@ -51,13 +52,14 @@ def definition(cls: Layer) -> Layer:
 
     @functools.wraps(forward)
     def guarded(self: MessagePassing, x: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():  # building a graph is no more traceable than running a kernel
+        if torch.compiler.is_dynamo_compiling():  # building a graph is no more traceable than a kernel
             return torch.compiler.disable(guarded)(self, x, edge_index, *args, **kwargs)
         if is_on_views := is_sampled(edge_index):
             call = fitted(self, forward, x, edge_index, *args, **kwargs)
             (_, x, edge_index, *rest), kwargs = call.args, call.kwargs
             args = tuple(rest)
         try:
+            check_can_fuse()
             _check_steps_are_stock(self, cls)
             return forward(self, x, edge_index, *args, **kwargs)
         except Unsupported as unsupported:
@@ -91,10 +93,18 @@ def definition(cls: Layer) -> Layer:
     return cls
 
 
+def check_can_fuse() -> None:
+    """Where no kernel can run, PyG's own code still does."""
+    if PYG_RELEASE not in TESTED_RELEASES:
+        raise Unsupported(f"Fanin is tested with PyG {' and '.join(TESTED_RELEASES)} only")
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        raise Unsupported("a torch.func transform is active")
+    if torch.jit.is_tracing() or torch.compiler.is_exporting():
+        raise Unsupported("the model is being exported")
+
+
 def _check_steps_are_stock(layer: MessagePassing, cls: type[MessagePassing]) -> None:
     """A definition skips `propagate` and its steps, so nothing may watch or change them."""
-    if PYG_RELEASE not in TESTED_RELEASES:
-        raise Unsupported(f"Fanin's layers are tested with PyG {' and '.join(TESTED_RELEASES)} only")
     state = layer.__dict__
     if state["_explain"]:
         raise Unsupported("the layer is being explained, which masks each message")

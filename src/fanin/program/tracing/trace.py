@@ -185,6 +185,10 @@ class Trace:
         self._watched += [(value, _version(value)) for value in shared]
 
     def _swap(self, values: list[StandIn], reals: Sequence[Tensor]) -> None:
+        if torch.autograd._profiler_enabled():
+            # The profiler refers to every operand that it has seen, which stops a swap; a view is new.
+            with torch.set_grad_enabled(self.has_grad):
+                reals = [real.view_as(real) for real in reals]
         turned = set(map(id, values))
         self._alive = [ref for ref in self._alive if ref() is not None and id(ref()) not in turned]
         with torch._C.DisableTorchFunctionSubclass():
