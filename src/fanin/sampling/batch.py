@@ -136,7 +136,7 @@ def _table_rows(store: BaseStorage, key: str, dtype: torch.dtype | None) -> Tabl
 
 def _stays(batch: Batch | HeteroBatch, device: Any) -> bool:
     """Whether a move changes nothing, so that no attribute needs to be gathered for it."""
-    if isinstance(device, torch.dtype) or torch.device(device).type != "cpu":
+    if torch.device(device).type != "cpu":
         return False
     for store in batch.stores:
         for key in store:
