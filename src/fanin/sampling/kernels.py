@@ -21,7 +21,7 @@ _AHEAD = 48
 # Leaving out the wrappers that nothing calls shortens compilation.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _kernel: Any = numba.njit(**_OPTIONS)
-_inner: Any = numba.njit(**_OPTIONS | {"no_cpython_wrapper": True})
+_inner: Any = numba.njit(**dict[str, Any](_OPTIONS, no_cpython_wrapper=True))
 
 
 @_inner
@@ -59,7 +59,7 @@ def draw_uniformly(words: Any) -> None:
                 for i in range(count):
                     picks[first + i] = start + i
             elif degree <= 64:  # Floyd's algorithm, with a bit for each neighbour
-                taken = 0
+                taken = int64(0)
                 for i in range(count):
                     state += _STEP
                     last = degree - count + i
