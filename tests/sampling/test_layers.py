@@ -107,14 +107,15 @@ def test_second_derivatives_pass_through_the_destinations_rows():
     assert torch.autograd.gradgradcheck(lambda x: run([layer], x, batch), batch.x.requires_grad_())
 
 
-def test_gcn_follows_edge_weights_that_change_between_batches():
+@pytest.mark.parametrize("access", [torch.Tensor.detach, torch.Tensor.numpy])
+def test_gcn_follows_edge_weights_that_change_between_batches(access):
     data, layer = random_graph(), fanin.nn.GCNConv(6, 2).double()
     loader = fanin.NeighborLoader(data, [-1], SEEDS, batch_size=5)
     for _ in range(2):
         (batch,) = loader
         expected = layer(data.x, data.edge_index, data.edge_weight)[SEEDS]
         torch.testing.assert_close(layer(batch.x, *batch.layers(1), batch.edge_weight), expected)
-        data.edge_weight[::2] += 1
+        access(data.edge_weight)[::2] += 1
 
 
 def test_gcn_on_a_bidirectional_batch_never_scales_edges_down():

@@ -218,9 +218,10 @@ class Graph:
         """The edges that are not loops, then one loop for each vertex that is on both sides."""
 
         def build() -> Graph:
-            kept = self._non_loop_edges()
+            # Not through `_non_loop_edges`, whose positions would stay and are as large as the graph.
+            kept = self._ends[SOURCE] != self._ends[DESTINATION]
             loops = torch.arange(min(self._sizes), dtype=self._ends.dtype, device=self.device).expand(2, -1)
-            others = self._ends if kept is None else self._ends[:, kept]
+            others = self._ends if kept.all() else self._ends[:, kept]
             return self._variation(torch.cat([others, loops], 1))
 
         return self.derived("loops", build)

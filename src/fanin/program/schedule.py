@@ -19,6 +19,8 @@ from fanin.program.walk import behind, in_order, substitute, transform
 _DENSE = ("matmul", "outer")
 _CHEAP_STEPS_PER_EDGE = 2
 _TYPICAL_DEGREE = 10
+# A value stored on edges always goes through memory, and on a dense graph it is most of a layer's memory.
+_EDGE_BUFFER_WEIGHT = 2
 
 
 def schedule(program: Program) -> Plan:
@@ -35,7 +37,8 @@ def _cost(plan: Plan) -> float:
 
     return sum(
         bool(step.phases)
-        + lines(step.far_reads + step.edge_buffers)
+        + lines(step.far_reads)
+        + lines(step.edge_buffers) * _EDGE_BUFFER_WEIGHT
         + lines(step.reads + step.targets) / _TYPICAL_DEGREE
         for step in plan.steps
         if isinstance(step, Sweep)

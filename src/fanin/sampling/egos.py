@@ -48,7 +48,8 @@ class EgoLoader(Loader):
         weight_attr: str | None = None,
         **options: Any,
     ) -> None:
-        self.data, whole = data, Whole(data)
+        self.data = data
+        self._whole = whole = Whole(data)
         self.sampler = _EgoSampler(whole, num_neighbors, weight_attr)
         _, self.seeds, self.input_id = arguments.input_vertices(whole, input_nodes)
         if whole.device.type != "cpu":

@@ -60,7 +60,8 @@ class LinkNeighborLoader(Loader):
         is_sorted: bool = False,
         **options: Any,
     ) -> None:
-        self.data, whole = data, Whole(data)
+        self.data = data
+        self._whole = whole = Whole(data)
         self.edge_type, self.pairs = _input_pairs(whole, edge_label_index)
         if whole.device.type != "cpu":
             options.setdefault("device", whole.device)

@@ -57,7 +57,8 @@ class NeighborLoader(Loader):
         is_sorted: bool = False,
         **options: Any,
     ) -> None:
-        self.data, whole = data, Whole(data)
+        self.data = data
+        self._whole = whole = Whole(data)
         self.input_type, self.seeds, self.input_id = arguments.input_vertices(whole, input_nodes)
         if whole.device.type != "cpu":
             options.setdefault("device", whole.device)

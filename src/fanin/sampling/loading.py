@@ -14,6 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fanin.sampling.whole import Whole
+
 
 class Loader(ABC):
     """Turns each `batch_size` of `num_inputs` inputs into a batch.
@@ -32,6 +34,8 @@ class Loader(ABC):
         transform: applied to each batch.
         persistent_workers: has no effect, since threads start at once.
     """
+
+    _whole: Whole
 
     def __init__(
         self,
@@ -80,6 +84,8 @@ class Loader(ABC):
         else:
             key = (self.seed, self.epoch)
         self.epoch += 1
+        for relation in self._whole.relations.values():
+            relation.forget_weighted_degrees()
         order = _random(key, 0).permutation(self.num_inputs) if self.shuffle else np.arange(self.num_inputs)
 
         def prepare(number: int) -> Any:

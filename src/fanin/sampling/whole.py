@@ -78,6 +78,10 @@ class Relation:
             if isinstance(value, Tensor) and value.numel() == len(value) and not value.requires_grad
         ]
 
+    def forget_weighted_degrees(self) -> None:
+        """A version counter misses edits through NumPy, and comparing would cost each batch the graph."""
+        self._degrees = {kind: found for kind, found in self._degrees.items() if kind[0] is None}
+
     def degrees_of(self, n_id: Tensor) -> Deferred:
         """`Origin.degrees` for a batch whose destinations are these vertices."""
 
