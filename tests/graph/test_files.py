@@ -2,6 +2,7 @@ import json
 import os
 import struct
 import zlib
+from pathlib import Path
 
 import pytest
 import torch
@@ -146,3 +147,14 @@ def test_the_documented_format(path):
     edges = awkward_edges()
     assert json.loads(data[32 : 32 + header_length])["arrays"][0] == ["edges", "<i4", list(edges.shape)]
     assert data[(32 + header_length + 63) // 64 * 64 :].startswith(edges.int().numpy().tobytes())
+
+
+@pytest.mark.parametrize("compression", ["sums", "tree"])
+def test_a_file_of_version_1_opens_whole(compression):
+    """These files are never written again: every release must open them."""
+    graph = fanin.Graph.load(Path(__file__).with_name(f"version-1-{compression}.fanin"))
+    cliques = torch.arange(24).view(12, 2).t()
+    edges = torch.cat([torch.cartesian_prod(clique, clique) for clique in cliques]).t()
+    assert torch.equal(graph.edge_index, edges)
+    assert f"compression={compression}" in repr(graph)
+    assert fanin.aggregate(graph, torch.arange(25.0)).tolist() == [132, 144] * 12 + [0]
