@@ -73,9 +73,7 @@ class Block:
         self.lines += [
             f"br label %{label}.before\n{label}.before:\nbr label %{label}.test\n{label}.test:",
             f"{index} = phi i64 [{start}, %{label}.before], [{index}.next, %{label}.step]",
-            f"{index}.more = icmp slt i64 {index}, {stop}",
-            f"br i1 {index}.more, label %{label}.body, label %{label}.after\n{label}.body:",
-            *body.lines,
+            *_while_below(index, stop, body),
             f"br label %{label}.step\n{label}.step:\n{index}.next = add nsw i64 {index}, {step}",
             f"br label %{label}.test\n{label}.after:",
         ]
@@ -89,9 +87,7 @@ class Block:
         self.lines += [
             f"br label %{label}.test\n{label}.test:",
             f"{index} = atomicrmw add ptr {counter}, i64 1 monotonic",
-            f"{index}.more = icmp slt i64 {index}, {stop}",
-            f"br i1 {index}.more, label %{label}.body, label %{label}.after\n{label}.body:",
-            *body.lines,
+            *_while_below(index, stop, body),
             f"br label %{label}.test\n{label}.after:",
         ]
 
@@ -104,6 +100,16 @@ class Block:
             *body.lines,
             f"br label %{label}.after\n{label}.after:",
         ]
+
+
+def _while_below(index: str, stop: Operand, body: Block) -> list[str]:
+    """A loop's test and its body."""
+    label = index[1:]
+    return [
+        f"{index}.more = icmp slt i64 {index}, {stop}",
+        f"br i1 {index}.more, label %{label}.body, label %{label}.after\n{label}.body:",
+        *body.lines,
+    ]
 
 
 class Function(Block):

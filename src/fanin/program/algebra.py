@@ -123,12 +123,14 @@ def at_vertices(node: Node, side: int, facts: GraphFacts, masked: bool = True) -
     return ir.expand(mask(new[node]), domain, node.shape)
 
 
+def sum_like(model: Node, message: Node) -> Node:
+    """The sum of `message` over the same edges, and to the same vertices, as the reduction `model`."""
+    return ir.reduce("sum", model.attr[1], model.domain, ir.expand(message, EDGE, message.shape))
+
+
 def simplified_sum(node: Node, facts: GraphFacts) -> Node:
     """Takes out of a sum over edges whatever is the same for all of them."""
     side, message = node.attr[1], node.args[0]
-
-    def sum_of(value: Node) -> Node:
-        return ir.reduce("sum", side, node.domain, ir.expand(value, EDGE, value.shape))
 
     def own(value: Node) -> Node:
         return at_vertices(value, side, facts)
@@ -139,11 +141,13 @@ def simplified_sum(node: Node, facts: GraphFacts) -> Node:
         return like(own(message) * degree, node)
     # Summing `x_j - x_i` as two parts would lose the digits that they share, unless a product already has.
     if fixed and all(term.op == "gather" and term.args[0].op == "matmul" for term in varying):
-        return like(simplified_sum(sum_of(summed(varying)), facts) + own(summed(fixed)) * degree, node)
+        return like(
+            simplified_sum(sum_like(node, summed(varying)), facts) + own(summed(fixed)) * degree, node
+        )
     far, mixed = partition(varying, lambda term: only_reads(term, 1 - side))
     if len(far) > 1 and mixed and not fixed:
-        return like(sum_of(summed(far) + summed(mixed)), node)
+        return like(sum_like(node, summed(far) + summed(mixed)), node)
     fixed, varying = partition(factors(message), lambda factor: only_reads(factor, side))
     if fixed:
-        return like(sum_of(product(varying)) * own(product(fixed)), node)
-    return like(sum_of(message.args[0]), node) if message.op == "expand" else node
+        return like(sum_like(node, product(varying)) * own(product(fixed)), node)
+    return like(sum_like(node, message.args[0]), node) if message.op == "expand" else node

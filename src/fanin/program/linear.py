@@ -18,6 +18,7 @@ from fanin.program.algebra import (
     partition,
     product,
     scale_and_core,
+    sum_like,
     summed,
     terms,
 )
@@ -140,9 +141,6 @@ def _multiply_after_sum(facts: GraphFacts, node: Node, uses: Counter[Node]) -> N
         return None
     side = node.attr[1]
 
-    def sum_of(value: Node) -> Node:
-        return ir.reduce("sum", side, node.domain, ir.expand(value, EDGE, value.shape))
-
     moved, others = [], []
     for part in _parts(node.args[0]):
         core = part.core
@@ -159,10 +157,10 @@ def _multiply_after_sum(facts: GraphFacts, node: Node, uses: Counter[Node]) -> N
         else:
             others.append(part.scaled(core))
             continue
-        moved.append(ir.matmul(sum_of(part.scaled(x)), inner.args[1], inner.attr))
+        moved.append(ir.matmul(sum_like(node, part.scaled(x)), inner.args[1], inner.attr))
     if not moved:
         return None
-    return like(summed([*moved, *([sum_of(summed(others))] if others else [])]), node)
+    return like(summed([*moved, *([sum_like(node, summed(others))] if others else [])]), node)
 
 
 def _unmasked(rows: Node, side: int) -> Node:
