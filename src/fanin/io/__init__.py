@@ -1,5 +1,18 @@
-"""Readers for the files that people keep graphs in."""
+"""Readers for the files that people keep graphs in. None of them loads torch."""
 
+from fanin.io.dataset import Attributes, Column, Dataset, NodeType, Target
 from fanin.io.folder import NodeData, read_folder
+from fanin.io.options import Options
+from fanin.io.reader import read_dataset
 
-__all__ = ["NodeData", "read_folder"]
+__all__ = [
+    "Attributes",
+    "Column",
+    "Dataset",
+    "NodeData",
+    "NodeType",
+    "Options",
+    "Target",
+    "read_dataset",
+    "read_folder",
+]
