@@ -1,0 +1,52 @@
+"""The gated graph neural network as a model for node-level tasks, beside the stacks of `models`."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from fanin.graph import Graph
+from fanin.nn.ggnn import GGNN
+from fanin.nn.linear import multiply
+from fanin.nn.models import drop
+from fanin.nn.views import gathered
+
+
+class GGNNStack(nn.Module):
+    """A linear map to `hidden_channels`, `num_layers` steps of a `GGNN`, and a linear map of its states.
+
+    `x` may be dense or a sparse CSR tensor. `input_dropout` acts on it, and `dropout` on the last states.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int | None = None,
+        dropout: float = 0.0,
+        *,
+        input_dropout: float = 0.0,
+        directed: bool = False,
+        num_edge_types: int = 1,
+    ) -> None:
+        super().__init__()
+        if num_layers < 1:
+            raise ValueError(f"num_layers must be at least 1, got {num_layers}")
+        for name, rate in (("dropout", dropout), ("input_dropout", input_dropout)):
+            if not 0 <= rate < 1:
+                raise ValueError(f"{name} must be at least 0 and below 1, got {rate}")
+        self.dropout, self.input_dropout = dropout, input_dropout
+        self.input_map = nn.Linear(in_channels, hidden_channels)
+        self.ggnn = GGNN(hidden_channels, num_layers, directed=directed, num_edge_types=num_edge_types)
+        self.output_map = nn.Linear(hidden_channels, out_channels or hidden_channels)
+
+    def forward(
+        self, x: Tensor, graph: Graph | Tensor | list[Any], edge_type: Tensor | None = None
+    ) -> Tensor:
+        """(nodes, in_channels) to (nodes, out_channels), over a `Graph` or an `edge_index`.
+
+        Over a batch's `layers`, it gives a row for each seed.
+        """
+        x = drop(gathered(x), self.input_dropout * self.training)
+        h = self.ggnn.states(multiply(x, self.input_map.weight) + self.input_map.bias, graph, edge_type)
+        return self.output_map(drop(h, self.dropout * self.training))
