@@ -11,7 +11,7 @@ SOURCE = Path(fanin.__file__).parent
 # Each may import only from those before it.
 LAYERS = [
     *("extras", "native", "graph", "caches", "program", "backends", "compiler", "aggregation"),
-    *("nn", "sampling", "traffic", "io", "training", "cli"),
+    *("nn", "sampling", "distributed", "traffic", "io", "training", "cli"),
 ]
 
 

@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fanin import distributed as distributed
     from fanin import nn as nn
     from fanin import traffic as traffic
     from fanin.aggregation import aggregate as aggregate
@@ -32,7 +33,7 @@ _HOMES = {
     "use_backend": "fanin.backends.selection",
     "vertex_program": "fanin.compiler",
 }
-_PACKAGES = ("graph", "nn", "sampling", "traffic")
+_PACKAGES = ("distributed", "graph", "nn", "sampling", "traffic")
 __all__ = [*_HOMES, "nn"]
 
 
