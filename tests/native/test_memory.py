@@ -12,7 +12,6 @@ import fanin
 from fanin.native import memory
 
 MEGABYTE = 1 << 20
-pytestmark = pytest.mark.skipif(not memory._CAN_POOL, reason="torch allocates here")
 
 
 @pytest.fixture(autouse=True)

@@ -115,8 +115,9 @@ def _while_below(index: str, stop: Operand, body: Block) -> list[str]:
 class Function(Block):
     """`void run(int64 *words)`: every kernel takes one array of numbers and addresses."""
 
-    def __init__(self) -> None:
+    def __init__(self, parameters: str = "ptr %words") -> None:
         super().__init__(self)
+        self.parameters = parameters
         self.declared: dict[str, str] = {}
         self._entry = Block(self)
         self._names = itertools.count()
@@ -137,10 +138,15 @@ class Function(Block):
             self._words[position, kind] = self._entry.let(f"load {kind}, ptr {self.word_address(position)}")
         return self._words[position, kind]
 
+    def leave_if(self, condition: str) -> None:
+        label = self.fresh()[1:]
+        self.do(f"br i1 {condition}, label %{label}.leave, label %{label}.stay")
+        self.do(f"{label}.leave:\nret void\n{label}.stay:")
+
     def text(self) -> str:
         return "\n".join(
             [
-                "define void @run(ptr %words) nounwind {",
+                f"define void @run({self.parameters}) nounwind {{",
                 *self._entry.lines,
                 *self.lines,
                 "ret void\n}",

@@ -4,21 +4,44 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from fanin.native.code import Function
+
+# A fork waits for this too: its child could never take a lock that another thread held inside llvmlite.
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
 
 
 @functools.cache
 def _llvm() -> Any:
     import llvmlite.binding as llvm
 
+    llvm.check_jit_execution()  # where the system forbids it, an error is better than a crash
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    # In LLVM 22 this pass aborts the process on a shuffle of two selects with scalar conditions.
-    llvm.set_option("fanin", "-disable-vector-combine")
     return llvm
+
+
+@contextmanager
+def _without_vector_combine() -> Iterator[None]:
+    """In LLVM 22 this pass aborts the process on a shuffle of two selects with scalar conditions.
+
+    The switch is the whole process's, so it is put back for Numba.
+    """
+    _llvm().set_option("fanin", "-disable-vector-combine=true")
+    try:
+        yield
+    finally:
+        _llvm().set_option("fanin", "-disable-vector-combine=false")
 
 
 @dataclass(frozen=True)
@@ -63,21 +86,28 @@ def _optimised(function: Function, target: Target, vectorise: bool) -> tuple[Any
     tuning.loop_vectorization = vectorise
     tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
     passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
+    pipeline = passes.getModulePassManager()
+    with _without_vector_combine():
+        pipeline.run(module, passes)
+    # llvmlite's own `close` reaches an empty method of another base class, and loses 100 kB a kernel.
+    llvm.NewPassManager._dispose(pipeline)
+    pipeline.detach()
     return module, machine
 
 
 def assembly(function: Function, target: Target) -> str:
     """The machine's own assembly, for any target."""
-    module, machine = _optimised(function, target, vectorise=False)
-    return str(machine.emit_assembly(module))
+    with _compiling:
+        module, machine = _optimised(function, target, vectorise=False)
+        return str(machine.emit_assembly(module))
 
 
 class Kernel:
     """Machine code, which lives as long as this object."""
 
     def __init__(self, function: Function, target: Target | None = None, vectorise: bool = False) -> None:
-        self._engine = _llvm().create_mcjit_compiler(*_optimised(function, target or host(), vectorise))
-        self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address("run")
+        with _compiling:
+            self._engine = _llvm().create_mcjit_compiler(*_optimised(function, target or host(), vectorise))
+            self._engine.finalize_object()
+            self.address: int = self._engine.get_function_address("run")
         self.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)

@@ -26,7 +26,8 @@ _SMALLEST_RECLAIMABLE = 1 << 26  # marking pages as reclaimable costs time, so s
 _MOST_HELD = 1.5
 _KEPT_SCRATCH = 1 << 20
 _local = threading.local()
-_CAN_POOL = hasattr(mmap, "MAP_PRIVATE")
+# Otherwise a forked child would write into its parent's tensors. Windows has neither the flag nor forks.
+_PRIVATE: dict[str, Any] = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
 
 
 def _advise(region: mmap.mmap, advice: str) -> None:
@@ -58,7 +59,7 @@ class _Pool:
                 return region
             self._shrink(room)
             try:
-                region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+                region = mmap.mmap(-1, size, **_PRIVATE)
             except OSError as error:
                 raise torch.OutOfMemoryError(f"Fanin could not allocate {size:,} bytes") from error
             self.held, self.most_live = self.held + size, most_live
@@ -105,7 +106,7 @@ def _model(dtype: torch.dtype) -> torch.Tensor:
 def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     """Like `torch.empty`, on the CPU."""
     size = math.prod(shape) * dtype.itemsize
-    if size < SMALLEST_POOLED or not _CAN_POOL:
+    if size < SMALLEST_POOLED:
         return _model(dtype).new_empty(*shape or [()])  # half the time of `torch.empty`
     lease = _Lease(size, np.uint8, _pool.take(-(-size // _HUGE_PAGE) * _HUGE_PAGE))
     # Reshaped in place, since autograd forbids some changes to an output that is a view.

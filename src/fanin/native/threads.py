@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
 import struct
+import threading
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 
+from fanin.native import openmp
 from fanin.native.code import Block, Function
 from fanin.native.jit import Kernel
 
@@ -32,19 +32,6 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
-
-
-@functools.cache
-def _openmp_parallel() -> Callable[[int, int, int, int], None] | None:
-    """`GOMP_parallel` of whichever OpenMP library torch is linked to, if it has one."""
-    for library in Path(torch.__file__).parent.glob("lib/libtorch_cpu.*"):
-        if library.suffix in (".so", ".dylib"):
-            parallel = getattr(ctypes.CDLL(str(library)), "GOMP_parallel", None)
-            if parallel is not None:
-                parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
-                parallel.restype = None
-            return parallel
-    return None
 
 
 @functools.cache
@@ -68,15 +55,17 @@ def run(kernel: Kernel, words: Sequence[int], jobs: int = 1, team: int | None = 
     address = block.buffer_info()[0] + 8 * (_SPACING * team - _TICKET)
     if team == 1:
         kernel.call(address)
-    elif not _forked and (parallel := _openmp_parallel()) is not None:
-        parallel(kernel.address, address, team, 0)
+    elif not _forked and (region := openmp.region()) is not None:
+        region(kernel.address, address)
     else:
         _run_in_pool(kernel, address, team)
 
 
 def thread_number(code: Function) -> str:
-    """From 0 to the size of the team. A kernel asks once."""
-    return code.let(f"atomicrmw add ptr {code.word_address(_TICKET)}, i64 1 monotonic")
+    """From 0 to the size of the team; any further thread returns here. A kernel asks once, at its start."""
+    number = code.let(f"atomicrmw add ptr {code.word_address(_TICKET)}, i64 1 monotonic")
+    code.leave_if(code.integer("icmp sge", number, code.word(_TEAM)))
+    return number
 
 
 @contextmanager
@@ -100,7 +89,8 @@ def job_loop(code: Function, thread: str) -> Iterator[tuple[str, Block]]:
 def _run_in_pool(kernel: Kernel, address: int, threads: int) -> None:
     others = []
     try:
-        for _ in range(threads - 1):
+        # Once the main thread has ended, as in an `atexit` function, a pool takes no more work.
+        for _ in range(threads - 1 if threading.main_thread().is_alive() else 0):
             others.append(_pool().submit(kernel.call, address))
         kernel.call(address)
     finally:

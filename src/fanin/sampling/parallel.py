@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import functools
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -12,12 +12,22 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from fanin.native import threads
 
 _intrinsic: Any = intrinsic  # its stubs count the typing context among the arguments
 _HEADER = 2  # the next job's number, and the number of jobs
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+if hasattr(os, "register_at_fork"):
+    # A loader's threads compile in the background. A child forked meanwhile could never compile anything.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 @_intrinsic
@@ -64,19 +74,18 @@ class Parallel:
 
     def __init__(self, function: Callable[[Any], None]) -> None:
         self._function = function
-
-    @functools.cached_property
-    def _compiled(self) -> Any:
-        compiled = numba.cfunc(types.void(types.CPointer(types.int64)), error_model="numpy")(self._function)
-        return vars(self).setdefault("_compiled", compiled)  # the first to finish may already be running
+        self._compiled: Any = None
 
     @property
     def address(self) -> int:
+        if self._compiled is None:
+            with global_compiler_lock:
+                compile_ = numba.cfunc(types.void(types.CPointer(types.int64)), error_model="numpy")
+                self._compiled = self._compiled or compile_(self._function)
         return self._compiled.address
 
-    @functools.cached_property
-    def call(self) -> Callable[[int], None]:
-        return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)
+    def call(self, words: int) -> None:
+        _ENTRY(self.address)(words)
 
     def __call__(self, jobs: int, *arguments: int | np.ndarray) -> None:
         """The arrays must be contiguous, and of the dtypes that the function reads."""

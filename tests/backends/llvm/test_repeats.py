@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import fanin
-from fanin.native import jit, threads
+from fanin.native import jit, openmp, threads
 from tests.backends import examples
 from tests.reference import PlainVertex, derivatives, random_edges
 
@@ -26,7 +26,7 @@ def assert_repeats(function, inputs, set_threads, monkeypatch):
     for count in (2, 3, 8):
         set_threads(count)
         torch.testing.assert_close(results(function, EDGES, inputs), expected, atol=0, rtol=0)
-    monkeypatch.setattr(threads, "_openmp_parallel", lambda: None)
+    monkeypatch.setattr(openmp, "region", lambda: None)
     monkeypatch.setattr(threads, "_run_in_pool", lambda *call: (teams.append(call[-1]), run_in_pool(*call)))
     torch.testing.assert_close(results(function, EDGES, inputs), expected, atol=0, rtol=0)
     assert max(teams) == 8
