@@ -39,7 +39,8 @@ def resealed(data):
         (near_cliques(3, 20, keep=1), 60, {"order": "ids", "compression": "sums"}),
     ],
 )
-def test_a_graph_comes_back_as_it_was(tmp_path, edges, sizes, options, mmap):
+def test_a_graph_comes_back_as_it_was(tmp_path, monkeypatch, edges, sizes, options, mmap):
+    monkeypatch.setattr(files, "_SMALLEST_MAPPED", 0)
     graph = fanin.Graph(edges, sizes)
     graph = graph.optimize(**options) if options else graph
     graph.save(str(tmp_path / "graph"))
@@ -54,7 +55,8 @@ def test_a_graph_comes_back_as_it_was(tmp_path, edges, sizes, options, mmap):
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="reads Linux's list of mappings")
-def test_the_file_is_mapped_and_may_be_replaced(path, graph):
+def test_the_file_is_mapped_and_may_be_replaced(path, graph, monkeypatch):
+    monkeypatch.setattr(files, "_SMALLEST_MAPPED", 0)
     loaded = fanin.Graph.load(path)
     with open("/proc/self/maps") as lines:
         (line,) = (line for line in lines if str(path) in line)
@@ -62,6 +64,18 @@ def test_the_file_is_mapped_and_may_be_replaced(path, graph):
     assert start <= loaded._ends.data_ptr() < stop
     fanin.Graph(torch.tensor([[0], [1]])).save(path)
     assert torch.equal(fanin.aggregate(loaded, torch.ones(70)), graph.in_degree.float())
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/fd"), reason="reads Linux's list of open files")
+def test_many_small_graphs_keep_no_files_open(path):
+    before = len(os.listdir("/proc/self/fd"))
+    graphs = [fanin.Graph.load(path) for _ in range(20)]
+    assert len(os.listdir("/proc/self/fd")) < before + len(graphs)
+
+
+def test_a_save_that_cannot_start_names_the_given_path(path, graph):
+    with pytest.raises(OSError, match=r"inside\.fanin"):
+        graph.save(path / "inside.fanin")
 
 
 def test_a_failed_save_leaves_the_old_file(path, monkeypatch):

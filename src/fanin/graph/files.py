@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import mmap
@@ -26,6 +27,9 @@ _PREFIX = struct.Struct("<8sIIQQ")
 _CHECKED_FROM, _ALIGNMENT = 16, 64
 _DTYPES = ("<i2", "<i4", "<i8")
 _SIDES = ("sources", "destinations")
+# A mapping keeps its file open, of which a process may have only some hundreds. Windows would also refuse to
+# replace or delete it.
+_SMALLEST_MAPPED = math.inf if os.name == "nt" else 1 << 24
 _BLOCK_ARRAYS = ("starts", "targets", "counts", "sources", "slots")
 
 
@@ -54,7 +58,8 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        unfinished.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # it may never have been made, for the reason raised above
+            unfinished.unlink()
 
 
 def load(path: str | os.PathLike[str], is_mapped: bool) -> Graph:
@@ -71,7 +76,7 @@ def load(path: str | os.PathLike[str], is_mapped: bool) -> Graph:
             state = "truncated" if size < length else "damaged"
             raise ValueError(f"{path} is {state}: it has {size:,} bytes, and should have {length:,}")
         file.seek(0)
-        if is_mapped:
+        if is_mapped and size >= _SMALLEST_MAPPED:
             data = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
         else:
             data = np.fromfile(file, np.uint8)
