@@ -13,9 +13,11 @@ from torch import Tensor
 from fanin.backends import autograd
 from fanin.backends.selection import choose
 from fanin.graph import Graph
+from fanin.graph.shard import Shard
 from fanin.program.algebra import GraphFacts
+from fanin.program.halo import ShardInputs
 from fanin.program.ir import DESTINATION, EDGE, SOURCE, Node
-from fanin.program.program import compile_trace
+from fanin.program.program import Program, compile_trace
 from fanin.program.tracing import Restart, Trace, Vertex, events
 from fanin.program.tracing.extent import Extent, WrongGuess
 from fanin.program.walk import in_order
@@ -115,9 +117,26 @@ def _run(
     facts = _PLAIN_FACTS[sources == destinations]
     if (widest := _widest_if_it_multiplies(outputs)) is not None:
         covers = (graph._covers(SOURCE), graph._covers(DESTINATION))
-        has_few_edges = widest * graph.num_edges <= _FEW_EDGE_VALUES
+        # A shard's facts must hold on every rank, since all have to compile the same exchanges.
+        edges = graph._most_edges if type(graph) is Shard else graph.num_edges
+        has_few_edges = widest * edges <= _FEW_EDGE_VALUES
         facts = GraphFacts(sources == destinations, covers, sources < destinations, has_few_edges)
-    program = compile_trace(outputs, dtypes, facts)
+    if type(graph) is Shard:
+        extra = ShardInputs(len(tensors), tuple(i for i, x in enumerate(tensors) if graph._is_constant(x)))
+        program = compile_trace(outputs, dtypes, facts, extra)
+        tensors = _shard_inputs(graph, program, extra, tensors)
+        graph = graph._inner
+    else:
+        program = compile_trace(outputs, dtypes, facts)
     backend, reason = choose(program, graph.device)
     events.note_run(program, graph, backend.name, reason, outputs)
     return autograd.run(backend, program, graph, tensors, scalars)
+
+
+def _shard_inputs(shard: Shard, program: Program, extra: ShardInputs, tensors: list[Tensor]) -> list[Any]:
+    def given(number: int) -> Tensor:
+        if number >= extra.first_halo:
+            return shard._constant_halo(given(number - extra.first_halo))
+        return tensors[number] if number < extra.traced else shard._degree(number - extra.traced)
+
+    return [given(number) if number in program.picks else None for number in range(2 * extra.first_halo)]

@@ -216,6 +216,10 @@ def random_case(random, kinds=("plain",) * 12 + ("no edges", "no vertices", "hub
     kind = random.choice(kinds)
     edge_index, sizes = random_graph(random, kind)
     shape = random.choice(WIDE if kind != "hub" and random.random() < 0.15 else NARROW)
+    return case_on(random, edge_index, sizes, shape, most_steps)
+
+
+def case_on(random, edge_index, sizes, shape, most_steps=8):
     writer = _Writer(random, sizes, edge_index.shape[1], shape)
     source = writer.source(random.randint(1, most_steps))
     return Case(sizes, edge_index, writer.shapes, source)

@@ -36,7 +36,8 @@ def run(
 def _checked(program: Program, graph: Graph, tensors: Sequence[Any]) -> list[Tensor]:
     """The last guard before a kernel: `.data` can change a tensor at any time, even after it was saved."""
     inputs = [tensors[pick] for pick in program.picks]
-    rows, device = (*graph.sizes, graph.num_edges), graph.device
+    (sources, destinations), device = graph.sizes, graph.device
+    rows = (sources, destinations, graph.num_edges, 1, sources - destinations)
     for node, tensor in zip(program.inputs, inputs, strict=True):
         shape = node.shape if node.domain == SHARED else (rows[node.domain], *node.shape)
         if tensor.shape != shape or tensor.dtype != node.attr.dtype or tensor.device != device:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from fanin.backends.exchanges import Joined
 from fanin.graph import Graph
 from fanin.graph.layout import Blocks
 from fanin.program import ir
@@ -48,6 +49,8 @@ def is_safe_to_subtract(sweep: Sweep, buffers: list[Any]) -> bool:
     largest: dict[ir.Node, float] = {}
     for node in in_order(total.args[0] for total in sweep.phases[0].reductions):
         if node.op == "input":
+            if type(buffers[node.attr.number]) is Joined:  # its halo has yet to arrive
+                return False
             x = buffers[node.attr.number].detach().reshape(-1, node.size)
             peaks = torch.linalg.vector_norm(x if x.is_floating_point() else x.float(), dim=1).float()
             largest[node] = float(peaks.max())

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Reader = Callable[[Graph, list[Any], Sequence[float]], Tensor]
 
 
-def _reader(root: Node, dtype: torch.dtype) -> Reader:
+def reader(root: Node, dtype: torch.dtype) -> Reader:
     """Evaluates `root`, with a leading axis."""
     nodes = in_order([root])
 
@@ -44,7 +44,7 @@ def _matrix_reader(root: Node, dtype: torch.dtype, stored: torch.dtype) -> Reade
     while node.op == "reshape":
         node = node.args[0]
     if node.op != "input" or node.attr.dtype != stored:
-        read = _reader(root, dtype)
+        read = reader(root, dtype)
         return lambda *context: as_matrix(read(*context).to(stored))
     number, width = node.attr.number, root.shape[0 if is_turned else -1]
 
@@ -61,7 +61,7 @@ class DenseLaunch:
         self.backend, self.value, self.target = backend, step.value, step.target
         self.reused: int | None = None
         if step.value.op not in ("matmul", "outer"):
-            self.readers = [_reader(step.value, dtype)]
+            self.readers = [reader(step.value, dtype)]
             return
         self.readers = [_matrix_reader(arg, dtype, step.value.attr) for arg in step.value.args[:2]]
         if len(step.value.args) == 3:
@@ -71,7 +71,7 @@ class DenseLaunch:
         value, addend = step.value, step.value.args[2]
         is_bias = addend.domain == SHARED and addend.shape == value.shape[-1:]
         if not is_bias and (addend.domain, addend.shape) != (value.domain, value.shape):
-            read = _reader(addend, dtype)
+            read = reader(addend, dtype)
 
             def read_expanded(graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> Tensor:
                 tensor = with_rank(read(graph, buffers, scalars).to(value.attr), len(value.shape))

@@ -15,7 +15,8 @@ _FOLDS: dict[str, Callable[..., Tensor]] = {"sum": torch.sum, "max": torch.amax,
 
 
 def rows_of(domain: int, graph: Graph) -> int:
-    return (*graph.sizes, graph.num_edges, 1)[domain]
+    sources, destinations = graph.sizes
+    return (sources, destinations, graph.num_edges, 1, sources - destinations)[domain]
 
 
 def full_shape(node: Node, graph: Graph) -> tuple[int, ...]:

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from fanin.backends.dense import DenseLaunch
+from fanin.backends.exchanges import ExchangeLaunch, wait_for_halos
 from fanin.graph import Graph
 from fanin.program.elementwise import OPERATIONS
 from fanin.program.ir import SHARED
-from fanin.program.plan import Plan, Sweep
+from fanin.program.plan import Exchange, Plan, Sweep
 from fanin.program.program import Program
 from fanin.program.schedule import schedule
 
@@ -42,6 +43,9 @@ def plan_of(program: Program) -> Plan:
 
 
 class KernelBackend(abc.ABC):
+    # Whether its sweeps take a `Joined` in place of a tensor.
+    reads_joined = False
+
     @abc.abstractmethod
     def compile(self, sweep: Sweep) -> Launch: ...
 
@@ -61,14 +65,7 @@ class KernelBackend(abc.ABC):
         self, program: Program, graph: Graph, inputs: Sequence[Tensor], scalars: Sequence[float]
     ) -> list[Tensor]:
         if self not in program.compiled:
-            plan = plan_of(program)
-            launches = [
-                self.compile(step)
-                if isinstance(step, Sweep)
-                else DenseLaunch(self, step, frees, program.dtype)
-                for step, frees in zip(plan.steps, plan.frees, strict=True)
-            ]
-            program.compiled[self] = plan, list(zip(launches, plan.frees, strict=True))
+            program.compiled[self] = plan_of(program), self._launches(plan_of(program), program.dtype)
         plan, steps = program.compiled[self]
         buffers: list[Any] = [*inputs, *[None] * (plan.buffers - plan.inputs)]
         for launch, frees in steps:
@@ -76,6 +73,20 @@ class KernelBackend(abc.ABC):
             for number in frees:
                 buffers[number] = None
         return buffers[plan.inputs : plan.inputs + len(plan.outputs)]
+
+    def _launches(self, plan: Plan, dtype: torch.dtype) -> list[tuple[Launch, list[int]]]:
+        """Each step's launch, and the buffers to let go of after it."""
+        launches: list[tuple[Launch, list[int]]] = []
+        for step, frees in zip(plan.steps, plan.frees, strict=True):
+            if isinstance(step, Sweep):
+                launches.append((self.compile(step), frees))
+            elif isinstance(step, Exchange):
+                launches.append((ExchangeLaunch(self, plan, step, dtype), frees))
+            else:
+                launches.append((DenseLaunch(self, step, frees, dtype), frees))
+        if any(isinstance(step, Exchange) for step in plan.steps):
+            launches.append((wait_for_halos, []))
+        return launches
 
     def rows_by_matrix(self, left: Tensor, right: Tensor, addend: Tensor | None, out: Tensor) -> None:
         """`out = left @ right + addend`, where `addend` may be one row, or `out` itself."""

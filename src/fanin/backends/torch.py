@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from fanin.backends.evaluate import evaluate, full_shape, leaf, rows_of
+from fanin.backends.exchanges import exchanged
 from fanin.graph import Graph
 from fanin.program.elementwise import COMBINE, HASH_STEPS, HASH_STRIDE
-from fanin.program.ir import EDGE, SHARED, VIEWS, Node
+from fanin.program.ir import EDGE, EXCHANGES, SHARED, VIEWS, Node
 from fanin.program.program import Program
 from fanin.program.walk import in_order
 
@@ -142,9 +143,12 @@ class _Run:
         graph, values = self.graph, self.values
         for node in stage.before:
             args = [values[arg] for arg in node.args]
-            values[node] = (
-                evaluate(node, args, rows_of(node.domain, graph), self.dtype) if args else self._leaf(node)
-            )
+            if node.op in EXCHANGES:
+                values[node] = exchanged(node, args, graph)
+            elif args:
+                values[node] = evaluate(node, args, rows_of(node.domain, graph), self.dtype)
+            else:
+                values[node] = self._leaf(node)
         for node in stage.results:
             start = COMBINE[node.attr[0]][1] if node.op == "reduce" else 0.0
             shape = (rows_of(node.domain, graph), *node.shape)

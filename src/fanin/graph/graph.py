@@ -147,7 +147,7 @@ class Graph:
             alpha: a partial sum, or a parent in the tree, must save more than this many entries.
         """
         options = Options(order, compression, alpha).checked()
-        # Sampled and sharded graphs mean more than their edges, which is all that the result would keep.
+        # A sampled graph means more than its edges, which is all that the result would keep.
         if type(self) is not Graph or (self._layout is not None and self._layout.options == options):
             return self
         from fanin.graph.optimizer.choice import choose_layout
@@ -201,6 +201,10 @@ class Graph:
             return graph._with(self._layout and self._layout.reversed())
 
         return self.derived("reversed", build)
+
+    def for_reversed(self, edge_values: Tensor) -> Tensor:
+        """A tensor with a row for each edge, in the order of `reversed()`. Only a shard's differs."""
+        return edge_values
 
     @property
     def non_loop_edges(self) -> Tensor | None:
@@ -258,6 +262,10 @@ class Graph:
 
             layout = adapted_layout(graph._plain_on_cpu(), layout)
         return graph._with(layout)
+
+    def _constant(self, values: Tensor) -> Tensor:
+        """Marks a tensor on the vertices that the graph fixes and users never see: a shard sends it once."""
+        return values
 
     # Kernels trust the arrays below, so they are handed only to Fanin's own code.
 

@@ -13,6 +13,7 @@ from torch_geometric.utils.loop import compute_loop_attr
 
 from fanin.compiler import vertex_program
 from fanin.graph import Graph
+from fanin.graph.shard import Shard
 from fanin.nn.aggregation import aggregate, is_linear
 from fanin.nn.inputs import Edges, Features, Size, is_matrix, read_edge_features, read_inputs
 from fanin.nn.linear import add_bias, is_plain, project
@@ -217,6 +218,8 @@ def _add_loops(conv: GAT, graph: Graph, edge_attr: Tensor | None) -> tuple[Graph
         raise ValueError(f"edge_attr has {edge_attr.shape[0]} rows for {graph.num_edges} edges")
     if conv.add_self_loops:
         if edge_attr is not None:
+            if isinstance(graph, Shard) and conv.flow != "source_to_target":
+                raise Unsupported("the loops' features come from edges that other ranks hold")
             if (others := graph.non_loop_edges) is not None:
                 edge_attr = edge_attr.index_select(0, others)
             edge_index = _edge_index(conv, graph.without_self_loops())

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from fanin.backends.compressed import blocks_for
+from fanin.backends.evaluate import rows_of
 from fanin.backends.plans import plan_of
 from fanin.graph.layout import Blocks
 from fanin.program.ir import DESTINATION, EDGE, SHARED, VIEWS, Node
@@ -94,7 +95,7 @@ def _base(node: Node) -> Node:
 
 
 def _bytes(run: Ran, node: Node, domain: int | None = None) -> int:
-    rows = (*run.graph.sizes, run.graph.num_edges, 1)[node.domain if domain is None else domain]
+    rows = rows_of(node.domain if domain is None else domain, run.graph)
     return rows * node.size * (node.attr.dtype if node.op == "input" else run.program.dtype).itemsize
 
 

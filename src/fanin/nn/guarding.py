@@ -16,7 +16,7 @@ from torch_geometric.nn import MessagePassing
 from fanin.graph.view import View
 from fanin.nn.views import first_rows, fitted, gathered, is_pair_type
 
-_HARMLESS = {
+HARMLESS = {
     Tensor.size,
     Tensor.dim,
     Tensor.numel,
@@ -33,7 +33,7 @@ class Sealed(Tensor):
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function not in _HARMLESS:
+        if function not in HARMLESS:
             leaves = torch.utils._pytree.tree_leaves((args, kwargs))
             name = next(leaf.layer_name for leaf in leaves if isinstance(leaf, Sealed))
             _refuse(name, "reads edge_index outside propagate, to count degrees or add loops perhaps")

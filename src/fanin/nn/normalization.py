@@ -127,7 +127,7 @@ def _unweighted(graph: Graph, loops: int, dtype: torch.dtype) -> Adjacency:
 
     def scale() -> Tensor:
         degree = (graph.in_degree + loops).to(torch.promote_types(dtype, torch.float32)).unsqueeze(1)
-        return (degree.rsqrt() if loops else _inverse_root(degree)).to(dtype)
+        return graph._constant((degree.rsqrt() if loops else _inverse_root(degree)).to(dtype))
 
     return Adjacency(graph, None, graph.derived(("inverse root degree", loops, dtype), scale), loops)
 

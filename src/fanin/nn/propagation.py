@@ -19,6 +19,8 @@ from fanin.compiler import vertex_program
 from fanin.graph import Graph, as_graph, edge_values
 from fanin.nn.aggregation import aggregate, has_rule, is_linear
 from fanin.nn.inputs import is_matrix
+from fanin.nn.shard_index import ShardIndex
+from fanin.nn.shards import on_local_graph
 from fanin.nn.stock import HANDOVER_OBSERVERS, Unsupported, check_can_fuse
 from fanin.nn.watching import watching_edges
 from fanin.program.ir import DESTINATION, SOURCE
@@ -63,6 +65,8 @@ def run_step(
     layer: MessagePassing, name: str, step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """`step(layer, *args, **kwargs)`, where `step` is the layer's plain method of this name."""
+    if type(index := args[0] if args else kwargs.get("edge_index")) is ShardIndex:
+        return _run_on_shard(layer, name, step, index, args[1:], kwargs)
     if _is_quicker_in_pyg(layer, args, kwargs) and not is_chosen():
         if events.recorded() is None:
             return step(layer, *args, **kwargs)
@@ -84,6 +88,28 @@ def run_step(
     return step(layer, *args, **kwargs)
 
 
+def _run_on_shard(
+    layer: MessagePassing,
+    name: str,
+    step: Step,
+    index: ShardIndex,
+    rest: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    """The halo is fetched first, so that each rank is free to fuse the step or not."""
+    if _is_overridden(name, step):
+        index.refuse(f"has a {name} of its own")
+    if len(rest) > 1 or not all(map(_is_size, rest)):
+        index.refuse(f"gives {name} its arguments by position")
+    given = {key: value for key, value in kwargs.items() if key != "edge_index"}
+    with on_local_graph(layer, index, _lifted(layer, name), given) as arguments:
+        return run_step(layer, name, step, (index.plain,), arguments)
+
+
+def _is_overridden(name: str, step: Step) -> bool:
+    return step is not getattr(MessagePassing, name) and not step.__module__.endswith(f"_{name}")
+
+
 def _is_quicker_in_pyg(layer: MessagePassing, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Only for sums in full precision: PyG's other reductions have faults, which size must not decide."""
     edges = args[0] if args else kwargs.get("edge_index")
@@ -93,7 +119,7 @@ def _is_quicker_in_pyg(layer: MessagePassing, args: tuple[Any, ...], kwargs: dic
     if count > _FEW_EDGES or not is_linear(layer.aggr_module) or torch.is_autocast_enabled(edges.device.type):
         return False
     for value in kwargs.values():
-        for x in value if type(value) is tuple else (value,):
+        for x in value if isinstance(value, tuple) else (value,):
             if isinstance(x, Tensor) and (
                 x.dtype in _HALVES or (x.dim() > 1 and count * x.shape[1:].numel() > _FEW_VALUES)
             ):
@@ -230,7 +256,7 @@ def _read_matrix(layer: MessagePassing, name: str, adj_t: Any, arguments: dict[s
 
 def _check_takes_plain_edges(layer: MessagePassing, name: str, step: Step) -> None:
     """A matrix or an `EdgeIndex` is replaced by a plain tensor, so no step may rely on the difference."""
-    if step is not getattr(MessagePassing, name) and not step.__module__.endswith(f"_{name}"):
+    if _is_overridden(name, step):
         raise Unsupported(f"the layer's own {name} is given more than a plain edge_index")
     hooked = "propagate" if name == "propagate" else "edge_update"
     if getattr(layer, f"_{hooked}_forward_pre_hooks") or getattr(layer, f"_{hooked}_forward_hooks"):

@@ -7,6 +7,7 @@ from torch_geometric.typing import SparseTensor
 
 from fanin.compiler import vertex_program
 from fanin.graph import Graph, edge_values
+from fanin.graph.shard import Shard
 from fanin.nn.aggregation import aggregate, is_zero_without_edges
 from fanin.nn.inputs import Edges, is_matrix, read_graph, read_inputs
 from fanin.nn.linear import add_bias
@@ -49,6 +50,9 @@ class RGCNConv(pyg.RGCNConv):
         if edge_type is None:
             raise ValueError("RGCNConv needs edge_type")
         graph, x_src, x_dst = _read_features_or_ids(self, gathered(x), edge_index)
+        if isinstance(graph, Shard):
+            x_src = graph.with_halo(x_src)
+            graph = graph.local
 
         weight = self.weight if self.num_bases is None else torch.tensordot(self.comp, self.weight, dims=1)
         if x_src.is_floating_point():
@@ -73,7 +77,9 @@ def _read_features_or_ids(
     conv: pyg.RGCNConv, x: Tensor | tuple[Tensor | None, Tensor] | None, edges: Edges
 ) -> tuple[Graph, Tensor, Tensor]:
     x_src = x[0] if isinstance(x, tuple) else x
-    if x_src is None:
+    if x_src is None and isinstance(edges, Shard):
+        x_src = edges.nodes
+    elif x_src is None:
         x_src = torch.arange(conv.in_channels_l, device=conv.weight.device)
     x_dst = x[1] if isinstance(x, tuple) else x_src
     if x_src.is_floating_point():

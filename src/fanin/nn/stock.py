@@ -18,6 +18,8 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import is_torch_sparse_tensor
 
 from fanin.graph import Graph, as_graph, edge_values
+from fanin.graph.shard import Shard
+from fanin.nn.shards import definition_on_shard
 from fanin.nn.views import fitted, gathered, is_sampled, takes_pairs
 
 Layer = TypeVar("Layer", bound=type[MessagePassing])
@@ -61,9 +63,15 @@ def definition(cls: Layer) -> Layer:
         try:
             check_can_fuse()
             _check_steps_are_stock(self, cls)
+            if type(edge_index) is Shard:
+                return definition_on_shard(self, forward, x, edge_index, *args, **kwargs)
             return forward(self, x, edge_index, *args, **kwargs)
         except Unsupported as unsupported:
             reason = str(unsupported)
+        if type(edge_index) is Shard:
+            raise ValueError(
+                f"PyG's {stock.__name__} would be wrong on a shard, but has to run, since {reason}"
+            )
         if is_on_views and not takes_pairs(stock):
             raise ValueError(
                 f"PyG's {stock.__name__} would be wrong on a view, but has to run, since {reason}"

@@ -16,8 +16,10 @@ from torch_geometric.nn import MessagePassing
 
 from fanin.graph import Graph
 from fanin.graph.convert import edge_index_of
+from fanin.graph.shard import Shard
 from fanin.nn.guarding import on_view, unsealed
 from fanin.nn.propagation import FusedAggregate, run_step
+from fanin.nn.shards import traced_on_shard
 from fanin.nn.views import is_sampled
 
 # PyG keeps a generic and a generated form of each, and switches a layer between them to explain it.
@@ -91,6 +93,8 @@ def _forward(plain: type[MessagePassing]) -> Callable[..., Any]:
     def forward(self: MessagePassing, *args: Any, **kwargs: Any) -> Any:
         if any(map(is_sampled, (*args, *kwargs.values()))):
             return torch.compiler.disable(on_view)(self, plain.forward, on_graphs, *args, **kwargs)
+        if Shard in map(type, (*args, *kwargs.values())):
+            return torch.compiler.disable(traced_on_shard)(self, plain.forward, args, kwargs)
         return on_graphs(self, *args, **kwargs)
 
     def on_graphs(self: MessagePassing, /, *args: Any, **kwargs: Any) -> Any:
@@ -123,6 +127,8 @@ def _without_graphs(value: Any) -> Any:
     if isinstance(value, dict) and _holds_graph(value):
         if any(map(is_sampled, value.values())):
             raise ValueError("a layer over all edge types at once cannot be trimmed; give it edge_index_dict")
+        if Shard in map(type, value.values()):
+            raise ValueError("a layer over several edge types cannot run on shards")
         return {key: _without_graphs(item) for key, item in value.items()}
     return edge_index_of(value) if isinstance(value, Graph) else value
 

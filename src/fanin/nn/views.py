@@ -16,7 +16,7 @@ from fanin.graph.view import View
 
 T = TypeVar("T")
 
-_EDGE_ARGUMENTS = ("edge_attr", "edge_weight", "edge_type")
+EDGE_ARGUMENTS = ("edge_attr", "edge_weight", "edge_type")
 _signature = functools.cache(inspect.signature)
 
 
@@ -58,7 +58,7 @@ def fitted(
         arguments["x"] = (_cut(x[0], view, SOURCE), _cut(x[1], view, DESTINATION))
     elif x is not None:
         arguments["x"] = _cut(x, view, SOURCE)
-    for key in _EDGE_ARGUMENTS:
+    for key in EDGE_ARGUMENTS:
         if isinstance(arguments.get(key), Tensor):
             arguments[key] = view.trim(arguments[key])
     return call

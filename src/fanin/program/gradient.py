@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import torch
+
 from fanin.program import ir
 from fanin.program.elementwise import OPERATIONS
 from fanin.program.ir import EDGE, SHARED, Node
@@ -82,7 +84,11 @@ def _shares(node: Node, g: Node) -> Sequence[Node | None]:
             return ir.matmul(g, _transposed(node.args[1]), node.attr), ir.outer(x, g, node.attr), g
         case "outer":
             return ir.matmul(node.args[1], _transposed(g), node.attr), ir.matmul(x, g, node.attr)
-        case "random":
+        case "join":
+            return (ir.collect(g, torch.promote_types(node.attr, torch.float32)),)
+        case "collect":
+            return (ir.join(g, ir.halo(g, node.attr)),)
+        case "random" | "halo":
             return ()
     rule = OPERATIONS[node.op].gradient
     return () if rule is None else rule(g, node, *node.args)
@@ -100,6 +106,6 @@ def worth_keeping(results: Sequence[Node], seeds: Sequence[Node]) -> list[Node]:
 
     def is_kept(node: Node) -> bool:
         is_costly = node.op in ir.CONTRACTIONS or (node.op == "cast" and node.domain != SHARED)
-        return is_costly and node.domain != EDGE and node not in seeded
+        return is_costly and node.op != "join" and node.domain != EDGE and node not in seeded
 
     return [node for node in in_order(results, stop=is_kept) if is_kept(node)]

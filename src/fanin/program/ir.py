@@ -19,11 +19,16 @@ __all__ = ["DESTINATION", "SOURCE"]
 
 # Domains. On a square graph all per-vertex values are in DESTINATION, whichever side reads them.
 EDGE, SHARED = 2, 3
+# The sources of a shard that other ranks own. Values there are only received and joined.
+HALO = 4
 
 Shape = tuple[int, ...]
 VIEWS = frozenset({"reshape", "expand", "slice", "permute"})
-CONTRACTIONS = frozenset({"reduce", "total", "matmul", "outer"})
-NOT_DIFFERENTIABLE = frozenset({"detach", "lt", "le", "eq", "ne", "random"})
+EXCHANGES = frozenset({"halo", "join", "collect"})
+CONTRACTIONS = frozenset({"reduce", "total", "matmul", "outer", *EXCHANGES})
+# These are stored in the dtype that is their `attr`.
+TYPED = frozenset({"cast", "matmul", "outer", *EXCHANGES})
+NOT_DIFFERENTIABLE = frozenset({"detach", "lt", "le", "eq", "ne", "random", "halo"})
 
 cached = functools.lru_cache(maxsize=1 << 14)
 
@@ -61,7 +66,7 @@ class Node:
             self.reads = self.reads.union(*(arg.reads for arg in args))
 
     def __repr__(self) -> str:
-        domain = ("source", "destination", "edge", "shared")[self.domain]
+        domain = ("source", "destination", "edge", "shared", "halo")[self.domain]
         return f"{self.op}{'' if self.attr is None else [self.attr]}:{domain}{list(self.shape)}"
 
     def __add__(self, other: Operand) -> Node:
@@ -305,6 +310,22 @@ def outer(x: Node, y: Node, dtype: torch.dtype) -> Node:
     return _node("outer", (x, y), dtype, SHARED, (x.shape[-1], y.shape[-1]))
 
 
+def halo(x: Node, dtype: torch.dtype) -> Node:
+    """The other ranks' rows of a value on a shard's own vertices."""
+    return _node("halo", (x,), dtype, HALO, x.shape)
+
+
+def join(x: Node, its_halo: Node) -> Node:
+    """`x` on all of a shard's sources. The whole gradient goes to `x`, through the ranks that own it."""
+    dtype = its_halo.attr.dtype if its_halo.op == "input" else its_halo.attr
+    return _node("join", (x, its_halo), dtype, SOURCE, x.shape)
+
+
+def collect(x: Node, dtype: torch.dtype) -> Node:
+    """For each owned vertex, the sum of a value over its copies among all ranks' sources."""
+    return _node("collect", (x,), dtype, DESTINATION, x.shape)
+
+
 def rebuild(node: Node, args: Sequence[Node]) -> Node:
     """The same operation on other operands of the same shapes."""
     if tuple(args) == node.args:
@@ -329,6 +350,6 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
             return cast(x, node.attr)
         case "matmul":
             return matmul(x, args[1], node.attr, *args[2:])
-        case "reduce" | "total" | "outer" | "random":
+        case "reduce" | "total" | "outer" | "random" | "halo" | "join" | "collect":
             return _node(node.op, args, node.attr, node.domain, node.shape)
     return apply(node.op, *args)

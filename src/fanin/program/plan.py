@@ -97,7 +97,26 @@ class Dense:
         return [node for node in self.nodes if node.op in ("input", "degree")]
 
 
-Step = Sweep | Dense
+@dataclass(frozen=True)
+class Exchange:
+    """Values that are all the same one of `ir.EXCHANGES`, and share a superstep."""
+
+    writes: tuple[Write, ...]
+
+    @property
+    def op(self) -> str:
+        return self.writes[0][0].op
+
+    @property
+    def targets(self) -> list[Node]:
+        return [buffer for _, buffer in self.writes]
+
+    @functools.cached_property
+    def reads(self) -> list[Node]:
+        return [node for node in in_order(value for value, _ in self.writes) if node.op == "input"]
+
+
+Step = Sweep | Dense | Exchange
 
 
 @dataclass(frozen=True)
@@ -123,6 +142,10 @@ class Plan:
             for node in step.reads
             if node.op == "input"
         }
+        for step in self.steps:
+            if isinstance(step, Exchange) and step.op == "join":  # its result may be its operands' memory
+                end = max(last[target.attr.number] for target in step.targets)
+                last.update({node.attr.number: max(last[node.attr.number], end) for node in step.reads})
         first_temporary = self.inputs + len(self.outputs)
         return [
             [n for n, at in last.items() if at == i and n >= first_temporary] for i in range(len(self.steps))

@@ -11,6 +11,7 @@ import torch
 from fanin.program import ir
 from fanin.program.algebra import GraphFacts
 from fanin.program.gradient import gradients, worth_keeping
+from fanin.program.halo import ShardInputs, across_ranks
 from fanin.program.ir import EDGE, Node
 from fanin.program.rewrites import lower, optimise
 from fanin.program.walk import behind, in_order, substitute
@@ -71,10 +72,19 @@ class Program:
 
 
 @functools.lru_cache(maxsize=1024)
-def compile_trace(outputs: tuple[Node, ...], dtypes: tuple[torch.dtype, ...], facts: GraphFacts) -> Program:
+def compile_trace(
+    outputs: tuple[Node, ...],
+    dtypes: tuple[torch.dtype, ...],
+    facts: GraphFacts,
+    shard: ShardInputs | None = None,
+) -> Program:
     used = {node.attr.dtype if node.op == "input" else node.attr for node in in_order(outputs)}
     dtype = torch.float64 if torch.float64 in used or torch.float64 in dtypes else torch.float32
-    return Program(optimise(outputs, facts, dtype), dtypes, facts, dtype)
+    roots = optimise(outputs, facts, dtype)
+    if shard is not None:
+        roots = across_ranks(roots, shard, dtype)
+        facts = facts._replace(is_square=False, covers=(False, facts.covers[ir.DESTINATION]))
+    return Program(roots, dtypes, facts, dtype)
 
 
 class Derivative:
@@ -91,7 +101,7 @@ class Derivative:
         seeds = self._seeds(program.outputs, program.dtypes, len(program.inputs))
         results = [g for g in gradients(seeds, self._wanted) if g is not None]
         kept = worth_keeping(results, [seed for _, seed in seeds])
-        dtypes = [node.attr if node.op in ("matmul", "outer", "cast") else program.dtype for node in kept]
+        dtypes = [node.attr if node.op in ir.TYPED else program.dtype for node in kept]
         self._kept = {
             node: ir.load(len(program.inputs) + i, node.domain, node.shape, dtype, True)
             for i, (node, dtype) in enumerate(zip(kept, dtypes, strict=True))

@@ -12,11 +12,13 @@ from fanin.program import ir
 from fanin.program.elementwise import OPERATIONS
 from fanin.program.ir import DESTINATION, EDGE, SHARED, Node
 from fanin.program.phases import as_sweep, worth_storing
-from fanin.program.plan import Dense, Plan, Step, Sweep, Write
+from fanin.program.plan import Dense, Exchange, Plan, Step, Sweep, Write
 from fanin.program.program import Program
 from fanin.program.walk import behind, in_order, substitute, transform
 
-_DENSE = ("matmul", "outer")
+_DENSE = ("matmul", "outer", *ir.EXCHANGES)
+# Halos wait for the products, so that all that a layer sends can share one superstep.
+_EXCHANGE_ORDER = ("collect", "halo", "join")
 _CHEAP_STEPS_PER_EDGE = 2
 _TYPICAL_DEGREE = 10
 # A value stored on edges always goes through memory, and on a dense graph it is most of a layer's memory.
@@ -144,9 +146,11 @@ class _Scheduler:
 
     def _next_turn(self) -> _Turn:
         at_hand, pending = self._at_hand(), self._pending()
-        for job in pending:
-            if job.op in _DENSE and all(at_hand[arg] for arg in job.args):
-                return _Turn(None, [job])
+        dense = [job for job in pending if job.op in _DENSE and all(at_hand[arg] for arg in job.args)]
+        products = [job for job in dense if job.op not in ir.EXCHANGES]
+        for jobs in (products[:1], *([job for job in dense if job.op == op] for op in _EXCHANGE_ORDER)):
+            if jobs:
+                return _Turn(None, jobs)
 
         def on_edges(jobs: list[Node], side: int) -> int:
             return sum(
@@ -185,7 +189,7 @@ class _Scheduler:
             self.turns.append(turn)
 
     def _stored_dtype(self, node: Node) -> torch.dtype:
-        return node.attr if node.op in (*_DENSE, "cast") else self.program.dtype
+        return node.attr if node.op in ir.TYPED else self.program.dtype
 
     def plan(self) -> Plan:
         self._assign_turns()
@@ -232,7 +236,9 @@ class _Scheduler:
         steps: list[Step] = [Dense(*write) for write in reading_earlier_steps(copies, len(self.turns), True)]
         for now, turn in reversed(list(enumerate(self.turns))):
             values = reading_earlier_steps(writes[now], now, turn.side is None)
-            if turn.side is None:
+            if values and turn.jobs[0].op in ir.EXCHANGES:
+                steps.append(Exchange(tuple(values)))
+            elif turn.side is None:
                 steps += [Dense(*write) for write in values]
             elif values:
                 steps.append(as_sweep(values, turn.side, program.dtype))

@@ -51,6 +51,9 @@ class Word(enum.IntEnum):
     BLOCKS = enum.auto()
     COUNTS = enum.auto()
     SLOTS = enum.auto()
+    FIRST_ROW = enum.auto()
+    STOP_ROW = enum.auto()
+    OWNED = enum.auto()
 
 
 class Variant(NamedTuple):
@@ -70,6 +73,8 @@ class Variant(NamedTuple):
     subtracts: bool = False
     # Takes several edges at a turn where their scalars can share a vector. That pays on long rows.
     groups_edges: bool = False
+    # The buffers whose rows from `OWNED` on lie elsewhere. Those addresses and strides follow the totals'.
+    joined: tuple[Node, ...] = ()
 
 
 def reductions_of(sweep: Sweep) -> list[Node]:
@@ -105,7 +110,7 @@ class Generator:
         self.code = code = Function()
         self.word = code.word
         # A hub's partial results are buffers too, named by their reductions.
-        self.buffers = [*sweep.reads, *sweep.targets, *reductions_of(sweep)]
+        self.buffers = [*sweep.reads, *sweep.targets, *variant.joined, *reductions_of(sweep)]
         self.shared = Place(code, lambda node: self._row(code, node, 0))
 
     def generate(self) -> Function:
@@ -123,11 +128,18 @@ class Generator:
         return code
 
     def _row(self, block: Block, buffer: Node, index: Operand) -> Row:
-        word = len(Word) + len(self.sweep.scalars) + 2 * self.buffers.index(buffer)
-        start = block.offset(self.word(word, "ptr"), index, self.word(word + 1))
+        start = self._start(block, self.buffers.index(buffer), index)
+        if buffer in self.variant.joined:
+            halo = self._start(block, self.buffers.index(buffer, len(self.sweep.reads)), index)
+            is_owned = block.integer("icmp slt", index, self.word(Word.OWNED))
+            start = block.let(f"select i1 {is_owned}, ptr {start}, ptr {halo}")
         if buffer.op == "input":
             return Row(start, buffer.attr.dtype)
         return Row(start, self.variant.index_dtype if buffer.op == "degree" else self.sweep.dtype)
+
+    def _start(self, block: Block, number: int, index: Operand) -> str:
+        word = len(Word) + len(self.sweep.scalars) + 2 * number
+        return block.offset(self.word(word, "ptr"), index, self.word(word + 1))
 
     def _scalar(self, node: Node) -> str:
         return self.word(len(Word) + self.sweep.scalars.index(node), "double")
@@ -165,6 +177,8 @@ class Generator:
 
     def _chunk(self, block: Block, job: str) -> None:
         first, last = self._first_row(block, job), self._first_row(block, block.integer("add", job, 1))
+        first = block.integer("smax", first, self.word(Word.FIRST_ROW))
+        last = block.integer("smin", last, self.word(Word.STOP_ROW))
         with block.loop(first, last) as (row, body):
             if not self.sweep.phases:
                 self._tiles(body, Span(job, row))

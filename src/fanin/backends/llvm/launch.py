@@ -14,7 +14,8 @@ from torch import Tensor
 
 from fanin.backends.buffers import with_plain_rows
 from fanin.backends.compressed import blocks_for, is_safe_to_subtract
-from fanin.backends.llvm import products
+from fanin.backends.exchanges import Joined
+from fanin.backends.llvm import products, wide_products
 from fanin.backends.llvm.block_kernel import BLOCK_WORDS, generate_for_blocks, panel_for, slot_bytes
 from fanin.backends.llvm.kernel import ROW_COST, Variant, Word, generate, reductions_of, scratch_width
 from fanin.backends.llvm.storage import CACHE_LINE, SMALLEST_STREAMED
@@ -24,7 +25,7 @@ from fanin.graph import Graph
 from fanin.graph.layout import Blocks
 from fanin.graph.rows import Hubs, Rows
 from fanin.native import jit, memory, threads
-from fanin.program.ir import SHARED
+from fanin.program.ir import SHARED, SOURCE, Node
 from fanin.program.plan import Sweep
 from fanin.program.program import Program
 
@@ -37,6 +38,7 @@ _JOBS_PER_THREAD, _JOBS_WITH_TOTALS = 16, 128
 
 class LlvmBackend(KernelBackend):
     name = "llvm"
+    reads_joined = True
 
     def __init__(self, target: jit.Target | None = None) -> None:
         self.target = target or jit.host()
@@ -62,12 +64,16 @@ class LlvmBackend(KernelBackend):
     def rows_by_matrix(self, left: Tensor, right: Tensor, addend: Tensor | None, out: Tensor) -> None:
         if products.is_suited(left, right, self.target):
             products.rows_by_matrix(left, right, addend, out, self.target)
+        elif wide_products.is_suited(left, right, self.target):
+            wide_products.multiply(left, right, addend, out, self.target)
         else:
             super().rows_by_matrix(left, right, addend, out)
 
     def sum_over_rows(self, left: Tensor, right: Tensor, out: Tensor) -> None:
         if products.is_suited(left, right, self.target):
             products.sum_over_rows(left, right, out, self.target)
+        elif wide_products.is_suited(left.t(), right, self.target):
+            wide_products.multiply(left.t(), right, None, out, self.target)
         else:
             super().sum_over_rows(left, right, out)
 
@@ -81,6 +87,7 @@ class _Shares(NamedTuple):
     """How a sweep divides one graph among the threads."""
 
     kernel: jit.Kernel
+    variant: Variant
     words: list[int]
     jobs: int
     team: int
@@ -110,7 +117,7 @@ class _SweepLaunch:
 
     def _share_out(self, graph: Graph, available: int, blocks: Blocks | None) -> _Shares:
         sweep, words, hubs, rows = self.sweep, [0] * len(Word), None, None
-        words[Word.ROWS] = work = graph.sizes[sweep.side]
+        words[Word.ROWS] = words[Word.STOP_ROW] = work = graph.sizes[sweep.side]
         variant = Variant(graph._ends.dtype, streams=work * self.widest_write >= SMALLEST_STREAMED)
         if blocks is not None:
             return self._share_blocks(graph, available, blocks, variant)
@@ -134,7 +141,7 @@ class _SweepLaunch:
         most = _JOBS_WITH_TOTALS if self.totals else _JOBS_PER_THREAD * available
         words[Word.FIRST_HUB_TOTAL] = jobs = min(work * self.cost // _SMALLEST_JOB or 1, most)
         words[Word.WORK_PER_JOB] = -(-work // jobs)
-        return _Shares(self._kernel(variant), words, jobs, min(available, jobs), hubs, rows)
+        return _Shares(self._kernel(variant), variant, words, jobs, min(available, jobs), hubs, rows)
 
     def _share_blocks(self, graph: Graph, available: int, blocks: Blocks, variant: Variant) -> _Shares:
         sweep, words = self.sweep, [0] * len(Word)
@@ -155,7 +162,9 @@ class _SweepLaunch:
         )
         rows = graph._swept_rows(sweep.side) if blocks.rows < graph.sizes[sweep.side] else None
         team, hubs = min(available, blocks.count), rows.hubs if rows else None
-        return _Shares(self._kernel(variant), words, blocks.count, team, hubs, rows, blocks.subtracts)
+        return _Shares(
+            self._kernel(variant), variant, words, blocks.count, team, hubs, rows, blocks.subtracts
+        )
 
     def __call__(self, graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
         sweep, sizes, available = self.sweep, (*graph.sizes, graph.num_edges), torch.get_num_threads()
@@ -167,6 +176,7 @@ class _SweepLaunch:
             shares = self._share_out(graph, available, None)
         words = shares.words.copy()
         alive = []
+        halos: dict[Node, Tensor] = {}
         # Each job adds to lines of its own, one for each total. The threads' scratch follows them.
         lines = shares.jobs + (len(shares.hubs.rows) if shares.hubs else 0)
         line_bytes = lines * self.total_offsets[-1]
@@ -183,7 +193,9 @@ class _SweepLaunch:
                 stride = tensor.itemsize
             else:
                 width = 0 if node.domain == SHARED else node.size
-                tensor, stride = with_plain_rows(buffers[node.attr.number], width)
+                if type(tensor := buffers[node.attr.number]) is Joined:
+                    tensor, halos[node] = tensor
+                tensor, stride = with_plain_rows(tensor, width)
                 alive.append(tensor)
             words += [tensor.data_ptr(), stride]
         for node in self.stored:
@@ -193,13 +205,35 @@ class _SweepLaunch:
         for offset in self.total_offsets[:-1]:
             words += [scratch + offset, self.total_offsets[-1]]
 
-        threads.run(shares.kernel, words, shares.jobs, shares.team)
+        if halos:
+            alive += self._run_with_halos(graph, shares, words, halos)
+        else:
+            threads.run(shares.kernel, words, shares.jobs, shares.team)
         if shares.hubs and shares.rows:
             words[Word.NEIGHBORS], words[Word.EDGES] = shares.rows.neighbors.data_ptr(), graph.num_edges
-            self._run_hubs(shares.hubs, Variant(graph._ends.dtype, for_hubs=True), words)
+            self._run_hubs(shares.hubs, Variant(graph._ends.dtype, for_hubs=True, joined=tuple(halos)), words)
         for node, offset in zip(self.totals, self.total_offsets, strict=False):
             total = buffers[node.attr.number] = memory.empty(node.shape, sweep.dtype)
             add_lines(scratch + offset, lines, self.total_offsets[-1], total)
+
+    def _run_with_halos(
+        self, graph: Any, shares: _Shares, words: list[int], halos: dict[Node, Tensor]
+    ) -> list[Tensor]:
+        """The rows that need no halo run while it travels. The halos' words are added to `words`."""
+        owned = words[Word.OWNED] = graph.num_destinations
+        ready = owned if self.sweep.side == SOURCE else graph.interior
+        if ready and not shares.variant.is_ordered and not shares.variant.is_compressed:
+            words[Word.STOP_ROW] = ready
+            threads.run(shares.kernel, words, shares.jobs, shares.team)
+            words[Word.FIRST_ROW], words[Word.STOP_ROW] = ready, words[Word.ROWS]
+        graph.route.wait()
+        plain = [with_plain_rows(halo, node.size) for node, halo in halos.items()]
+        for halo, stride in plain:
+            words += [halo.data_ptr() - owned * stride, stride]
+        threads.run(
+            self._kernel(shares.variant._replace(joined=tuple(halos))), words, shares.jobs, shares.team
+        )
+        return [halo for halo, _ in plain]
 
     def _run_hubs(self, hubs: Hubs, variant: Variant, words: list[int]) -> None:
         sweep = self.sweep

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fanin.graph import Graph
+from fanin.graph.shard import Shard
 from fanin.program import ir, reductions
 from fanin.program.ir import DESTINATION, EDGE, SOURCE, Node
 from fanin.program.tracing.operands import LOADABLE, is_plain
@@ -134,6 +135,8 @@ class Vertex:
     def _gathered(self, x: Tensor, side: int, what: str) -> Tensor:
         node = self._read(x, side, what)
         if node is None:
+            if side == SOURCE and isinstance(self.graph, Shard):
+                x = self.graph.with_halo(x)
             return x.index_select(0, self.graph._ends[side])
         return self._result(ir.gather(side, node), x.dtype)
 

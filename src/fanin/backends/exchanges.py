@@ -1,0 +1,111 @@
+"""Runs the steps of a plan that involve other ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fanin.backends.dense import reader
+from fanin.backends.evaluate import full_shape
+from fanin.graph import Graph
+from fanin.graph.shard import Local
+from fanin.program.ir import Node
+from fanin.program.plan import Exchange, Plan, Sweep
+from fanin.program.walk import behind
+
+if TYPE_CHECKING:
+    from fanin.backends.plans import KernelBackend
+
+
+class Joined(NamedTuple):
+    """The rows of a shard's sources, left in two buffers. The halo may still be on its way."""
+
+    owned: Tensor
+    halo: Tensor
+
+
+def exchanged(node: Node, args: Sequence[Tensor], graph: Any) -> Tensor:
+    """One of `ir.EXCHANGES`, done at once."""
+    x = args[0].to(node.attr)
+    if node.op == "join":
+        return torch.cat([x, args[1]])
+    if node.op == "collect":
+        total = x[: graph.num_destinations].clone()
+        graph.route.add_back([total], [x[graph.num_destinations :]])
+        return total
+    (halo,) = graph.route.send([x])
+    graph.route.wait()
+    return halo
+
+
+def wait_for_halos(graph: Any, buffers: list[Any], scalars: Sequence[float]) -> None:
+    graph.route.wait()
+
+
+class ExchangeLaunch:
+    def __init__(self, backend: KernelBackend, plan: Plan, step: Exchange, dtype: torch.dtype) -> None:
+        self.backend, self.step = backend, step
+        self.readers = [[reader(arg, dtype) for arg in value.args] for value, _ in step.writes]
+        frees = plan.frees[plan.steps.index(step)]
+        operands = [behind(value.args[0], ["reshape"]) for value, _ in step.writes]
+        # A buffer that nothing else will read can take the other ranks' shares.
+        self.reused = [
+            x.attr.number if x.op == "input" and x.attr.number in frees and operands.count(x) == 1 else None
+            for x in operands
+        ]
+        self.stays_apart = [
+            backend.reads_joined
+            and all(isinstance(other, Sweep) for other in plan.steps if target in other.reads)
+            for target in step.targets
+        ]
+
+    def __call__(self, graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
+        assert isinstance(graph, Local)
+        operands = [
+            [read(graph, buffers, scalars).to(value.attr) for read in readers]
+            for readers, (value, _) in zip(self.readers, self.step.writes, strict=True)
+        ]
+        results: Sequence[Any]
+        if self.step.op == "halo":
+            results = self._send(graph, [x for (x,) in operands])
+        elif self.step.op == "join":
+            results = self._join(graph, operands)
+        else:
+            results = self._collect(graph, [x for (x,) in operands], buffers)
+        for target, result in zip(self.step.targets, results, strict=True):
+            buffers[target.attr.number] = result
+
+    def _send(self, graph: Local, values: list[Tensor]) -> list[Tensor]:
+        halos = zip(graph.route.send(values), self.step.targets, strict=True)
+        return [halo.view(full_shape(target, graph)) for halo, target in halos]
+
+    def _join(self, graph: Local, operands: list[list[Tensor]]) -> list[Tensor | Joined]:
+        results: list[Tensor | Joined] = []
+        for (owned, halo), target, stays_apart in zip(
+            operands, self.step.targets, self.stays_apart, strict=True
+        ):
+            if stays_apart:
+                results.append(Joined(owned, halo))
+            else:
+                whole = self.backend.empty(full_shape(target, graph), target.attr.dtype, graph.device)
+                whole[: len(owned)] = owned
+                graph.route.wait()
+                whole[len(owned) :] = halo
+                results.append(whole)
+        return results
+
+    def _collect(self, graph: Local, values: list[Tensor], buffers: list[Any]) -> list[Tensor]:
+        owned, wholes = graph.num_destinations, []
+        for x, number in zip(values, self.reused, strict=True):
+            if number is not None and buffers[number].dtype == x.dtype:
+                wholes.append(buffers[number])
+            else:
+                wholes.append(self.backend.empty(tuple(x.shape), x.dtype, graph.device).copy_(x))
+        graph.route.add_back([x[:owned] for x in wholes], [x[owned:] for x in wholes])
+        # Cut in place, since autograd forbids some changes to an output that is a view.
+        return [
+            x.resize_(full_shape(target, graph)) for x, target in zip(wholes, self.step.targets, strict=True)
+        ]

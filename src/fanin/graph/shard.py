@@ -1,0 +1,237 @@
+"""One rank's part of a graph. It looks like a square graph of the vertices that the rank owns.
+
+Whatever is said to be collective must be called by every rank, in the same order.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from fanin.graph.exchange import Route, Team, Traffic
+from fanin.graph.graph import DESTINATION, SOURCE, Graph
+from fanin.graph.shard_part import Part
+
+
+class Local(Graph):
+    """What a shard's kernels run on: edges from the owned vertices and the halo to the owned vertices."""
+
+    __slots__ = ("interior", "route")
+
+    def __init__(self, graph: Graph, route: Route) -> None:
+        self._ends, self._sizes, self._layout = graph._ends, graph._sizes, graph._layout
+        self._derived, self.route = graph._derived, route
+        sources, destinations = graph._ends
+        waiting = destinations[sources >= graph.num_destinations]
+        # The rows before this one read no halo, so they can be computed while it travels.
+        self.interior = int(waiting.min()) if len(waiting) else graph.num_destinations
+
+
+class Shard(Graph):
+    """The edges that end at this rank's vertices. Tensors on vertices have a row for each of `nodes`.
+
+    Attributes:
+        nodes: the global ids of the owned vertices, in the order of their rows.
+        halo: the global ids of the other ranks' vertices that have an edge to here.
+        edges: the edges' positions in the whole graph, in the order of their rows.
+        local: the same edges as a plain bipartite graph, from `nodes` and then `halo` to `nodes`.
+    """
+
+    __slots__ = ("_inner", "_most_edges", "edges", "halo", "local", "nodes")
+
+    def __init__(
+        self, local: Graph, route: Route, nodes: Tensor, halo: Tensor, edges: Tensor, most_edges: int
+    ) -> None:
+        self.local, self.nodes, self.halo, self.edges = local, nodes, halo, edges
+        self._inner, self._most_edges = Local(local, route), most_edges
+        self._ends, self._sizes = local._ends, (len(nodes), len(nodes))
+        self._layout, self._derived = None, {}
+
+    @staticmethod
+    def from_part(part: Part, group: Any = None) -> Shard:
+        """This rank's shard, on the device of the part's tensors. Collective."""
+        team = Team(group)
+        if (part.rank, part.parts) != (team.rank, team.size):
+            raise ValueError(f"rank {team.rank} of {team.size} was given part {part.rank} of {part.parts}")
+        part.check()
+        device = part.ends.device
+        with torch.inference_mode(False):
+            local = Graph(part.ends, (len(part.nodes) + len(part.halo), len(part.nodes)))
+            route = Route(
+                team, part.send.to(torch.int64, copy=True), [*part.send_counts], [*part.halo_counts]
+            )
+            fits = team.transposed(route.counts, device) == route.arriving
+            owned = team.reduced(torch.tensor(len(part.nodes), device=device))
+            if not _everywhere(team, fits and int(owned) == part.num_nodes, device) or not _everywhere(
+                team,
+                team.swapped(part.nodes[route.rows], route.counts, route.arriving).equal(part.halo),
+                device,
+            ):
+                raise ValueError("the ranks' parts do not belong to one partition of one graph")
+            most_edges = int(team.reduced(torch.tensor(local.num_edges, device=device), "max"))
+        return Shard(local, route, part.nodes, part.halo, part.edges, most_edges)
+
+    @property
+    def rank(self) -> int:
+        return self._team.rank
+
+    @property
+    def ranks(self) -> int:
+        return self._team.size
+
+    @property
+    def traffic(self) -> Traffic:
+        """The running counts, which the graphs made from this shard add to as well."""
+        return self._team.traffic
+
+    def with_halo(self, x: Tensor) -> Tensor:
+        """`x` and then the halo's rows of it, as `local` reads them. Collective and differentiable."""
+        if len(x) != self.num_nodes:
+            raise ValueError(f"rank {self.rank} owns {self.num_nodes} vertices, but was given {len(x)} rows")
+        return torch.cat([x, self._route.fetch(x)])
+
+    def to(self, device: torch.device | str | int) -> Graph:
+        if (local := self.local.to(device)) is self.local:
+            return self
+        old = self._route
+        route = Route(old.team, old.rows.to(device), old.counts, old.arriving)
+        nodes, halo, edges = (ids.to(device) for ids in (self.nodes, self.halo, self.edges))
+        return Shard(local, route, nodes, halo, edges, self._most_edges)
+
+    def optimize(self, *, order: str = "auto", compression: str = "auto", alpha: int = 4) -> Shard:
+        # Always a new shard: what it remembers is found collectively, so all ranks must forget alike.
+        return self._alike(self.local.optimize(order=order, compression=compression, alpha=alpha), self.edges)
+
+    def without_self_loops(self) -> Graph:
+        def build() -> Shard:
+            kept = self._non_loop_edges()
+            return self._alike(
+                self.local.without_self_loops(), self.edges if kept is None else self.edges[kept]
+            )
+
+        return self.derived("no loops", build)
+
+    def with_self_loops(self) -> Graph:
+        """The added loops have the position -1 in `edges`."""
+
+        def build() -> Shard:
+            others = self.edges[self._ends[SOURCE] != self._ends[DESTINATION]]
+            edges = torch.cat([others, others.new_full((self.num_nodes,), -1)])
+            return self._alike(self.local.with_self_loops(), edges)
+
+        return self.derived("loops", build)
+
+    def reversed(self) -> Graph:
+        """The shard of the reversed graph, with the same `nodes` and other `edges`. Collective."""
+        return self.derived("reversed", self._turned)[0]
+
+    def for_reversed(self, edge_values: Tensor) -> Tensor:
+        """Collective and differentiable: an edge between two ranks changes hands when it is turned."""
+        if len(edge_values) != self.num_edges:
+            raise ValueError(f"rank {self.rank} has {self.num_edges} edges, not {len(edge_values)}")
+        _, route, order = self.derived("reversed", self._turned)
+        return torch.cat([edge_values, route.fetch(edge_values)]).index_select(0, order)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self._refuse("saved; `fanin partition` writes shards to files")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._refuse("pickled")
+
+    def __repr__(self) -> str:
+        layout = self.local._layout
+        storage = "" if layout is None else f", {layout.summary(self.num_edges)}"
+        counts = f"num_nodes={self.num_nodes}, halo={len(self.halo)}, num_edges={self.num_edges}"
+        return f"Shard(rank {self.rank} of {self.ranks}, {counts}{storage})"
+
+    @property
+    def _route(self) -> Route:
+        return self._inner.route
+
+    @property
+    def _team(self) -> Team:
+        return self._inner.route.team
+
+    def _alike(self, local: Graph, edges: Tensor) -> Shard:
+        return Shard(local, self._route, self.nodes, self.halo, edges, self._most_edges)
+
+    def _refuse(self, what: str) -> NoReturn:
+        raise TypeError(f"a shard is tied to its ranks, and cannot be {what}")
+
+    def _turned(self) -> tuple[Shard, Route, Tensor]:
+        """The reversed shard, the route of the edges that leave, and the new edges among old and arrived."""
+        team, device, owned, route = self._team, self.device, self.num_nodes, self._route
+        sources, destinations = self._ends.long()
+        leaving = (sources >= owned).nonzero().flatten()
+        leaving = leaving[sources[leaving].argsort(stable=True)]
+        place = sources[leaving] - owned
+        to_rank, first = _ranks_and_starts(route.arriving, device)
+        to_rank = to_rank[place]
+        counts = to_rank.bincount(minlength=team.size).tolist()
+        edge_route = Route(team, leaving, counts, team.transposed(counts, device))
+
+        needed = (to_rank * max(owned, 1) + destinations[leaving]).unique(return_inverse=True)
+        send_counts = (needed[0] // max(owned, 1)).bincount(minlength=team.size).tolist()
+        back = Route(team, needed[0] % max(owned, 1), send_counts, team.transposed(send_counts, device))
+        # Each end is given as its place among the rows that one of the two ranks sends to the other.
+        places = [place - first[to_rank], needed[1] - _ranks_and_starts(send_counts, device)[1][to_rank]]
+        arrived = team.swapped(torch.stack([*places, self.edges[leaving]], 1), counts, edge_route.arriving)
+        from_rank = _ranks_and_starts(edge_route.arriving, device)[0]
+        near = route.rows[_ranks_and_starts(route.counts, device)[1][from_rank] + arrived[:, 0]]
+        far = owned + _ranks_and_starts(back.arriving, device)[1][from_rank] + arrived[:, 1]
+
+        edges = torch.cat([self.edges, arrived[:, 2]])
+        order = torch.cat([sources < owned, torch.ones_like(near, dtype=torch.bool)]).nonzero().flatten()
+        order = order[edges[order].argsort(stable=True)]
+        ends = torch.stack([torch.cat([destinations, far]), torch.cat([sources, near])])[:, order]
+        halo = team.swapped(self.nodes[back.rows], back.counts, back.arriving)
+        local = Graph(ends, (owned + len(halo), owned))
+        return Shard(local, back, self.nodes, halo, edges[order], self._most_edges), edge_route, order
+
+    def _constant(self, values: Tensor) -> Tensor:
+        self._derived["constant", id(values)] = values
+        return values
+
+    def _is_constant(self, values: Tensor) -> bool:
+        return ("constant", id(values)) in self._derived
+
+    def _constant_halo(self, values: Tensor) -> Tensor:
+        return self.derived(("halo", id(values)), lambda: self._once(values))
+
+    def _once(self, values: Tensor) -> Tensor:
+        """The halo's rows, as part of setting up: they are not a superstep."""
+        route = self._route
+        return route.team.swapped(values[route.rows], route.counts, route.arriving)
+
+    def _degree(self, side: int) -> Tensor:
+        """In the whole graph. For the sources it is collective."""
+
+        def build() -> Tensor:
+            counts, route = self.local._degree(side).long(), self._route
+            if side == SOURCE:
+                elsewhere = route.team.swapped(counts[self.num_nodes :], route.arriving, route.counts)
+                counts = counts[: self.num_nodes].index_add(0, route.rows, elsewhere)
+            return self._constant(counts)
+
+        return self.derived(("degree", side), build)
+
+    def _covers(self, side: int) -> bool:
+        return self.derived(
+            ("covers", side), lambda: _everywhere(self._team, bool(self._degree(side).all()), self.device)
+        )
+
+    def _rows(self, side: int) -> NoReturn:
+        self._refuse("sampled or read as a whole graph")
+
+
+def _everywhere(team: Team, holds: bool, device: torch.device) -> bool:
+    return bool(team.reduced(torch.tensor(int(holds), device=device), "min"))
+
+
+def _ranks_and_starts(counts: list[int], device: torch.device) -> tuple[Tensor, Tensor]:
+    """For rows that are grouped by rank: each row's rank, and each rank's first row."""
+    sizes = torch.tensor(counts, device=device)
+    return torch.repeat_interleave(sizes), sizes.cumsum(0) - sizes
