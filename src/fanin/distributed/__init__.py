@@ -11,7 +11,13 @@ from fanin.distributed.group import join, rank, ranks
 from fanin.distributed.launch import RankError, launch
 
 # Each of these loads on first use, from this module of the package.
-_HOMES: dict[str, str] = {}
+_HOMES: dict[str, str] = {
+    **dict.fromkeys(("shard", "Shard"), "sharding"),
+    **dict.fromkeys(("global_sum", "global_mean", "shared_sum", "gather_rows"), "collective"),
+    **dict.fromkeys(("sum_gradients", "broadcast_parameters"), "collective"),
+    **dict.fromkeys(("BatchNorm", "convert_batch_norm"), "norm"),
+    **dict.fromkeys(("global_add_pool", "global_mean_pool", "global_max_pool"), "pool"),
+}
 __all__ = ["RankError", "join", "launch", "rank", "ranks", *_HOMES]
 
 

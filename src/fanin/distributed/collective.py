@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fanin.graph.exchange import Team
+from fanin.graph.exchange import shared_sum as shared_sum
 from fanin.graph.shard import Shard
 
 

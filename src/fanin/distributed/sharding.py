@@ -15,7 +15,7 @@ from fanin.graph.partition import partition
 from fanin.graph.shard import Shard
 from fanin.graph.shard_part import Part, cut
 
-__all__ = ["Part", "cut", "shard"]
+__all__ = ["Part", "Shard", "cut", "shard"]
 
 
 def shard(
