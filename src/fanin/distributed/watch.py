@@ -21,7 +21,7 @@ from fanin.distributed.links import Link, named
 from fanin.distributed.pulse import Pulse
 
 _SILENCE_SECONDS, _PATIENCE_SECONDS = 30.0, 300.0
-_TICKS_IN_A_SILENCE = 30
+_TICKS_IN_A_SILENCE, _PULSE_SECONDS = 30, 0.5
 # A waiting process still spends a little on its connections.
 _IDLE_SHARE_OF_A_CORE = 0.02
 _WAITING_MODULES = ("torch.distributed", "fanin.graph.exchange")
@@ -62,18 +62,20 @@ class Watch:
         self, rank: int, links: dict[int, Link], report: Callable[[Fault], None], launcher: int | None
     ) -> None:
         self._rank, self._links, self._report, self._launcher = rank, links, report, launcher
-        self._patience = patience()
-        self._silence = min(_SILENCE_SECONDS, self._patience)
-        self._tick = self._silence / _TICKS_IN_A_SILENCE
+        self.set_patience(patience())
         # In ticks and not by the clock, so that a run that is suspended as a whole can go on.
         self._silent_ticks = dict.fromkeys(links, 0)
         self._idle_ticks = 0
         self._idle: dict[int, dict[str, Any]] = {}
         self._ended: list[int] = []
         self._closed, self._stopping = threading.Event(), threading.Lock()
-        self._pulse = Pulse([link.socket for link in links.values()], self._tick)
+        self._pulse = Pulse([link.socket for link in links.values()], _PULSE_SECONDS)
         self._thread = threading.Thread(target=self._run, name="fanin watch", daemon=True)
         self._thread.start()
+
+    def set_patience(self, seconds: float) -> None:
+        self._patience, self._silence = seconds, min(_SILENCE_SECONDS, seconds)
+        self._tick = self._silence / _TICKS_IN_A_SILENCE
 
     def fail(self, error: BaseException) -> Fault:
         """Tells the others of an error in this rank. Does not return if it only echoes another's fault."""
@@ -89,7 +91,7 @@ class Watch:
         return fault
 
     def close(self) -> None:
-        """Says that this rank ends on purpose, and waits for the answer, since closing could lose the news."""
+        """Says that this rank ends on purpose, and awaits the answer, since closing could lose the news."""
         self._leave()
         self._thread.join()
         self._pulse.stop()
