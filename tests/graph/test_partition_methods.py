@@ -11,7 +11,10 @@ from fanin.graph import Graph
 from fanin.graph.partition import METHODS, partition
 from tests.graph.test_partition import random_graph
 
-pytestmark = pytest.mark.parametrize("method", METHODS)
+
+@pytest.fixture(params=METHODS)
+def method(request):
+    return request.param
 
 
 def work(graph, owners, parts):
@@ -83,13 +86,14 @@ def test_the_same_arguments_give_the_same_parts(method):
     assert torch.equal(first, again)
 
 
-def test_each_method_minimises_its_own_cost_on_a_directed_graph(method):
+def test_the_hypergraph_counts_the_rows_that_a_directed_graph_sends():
     """One cut of four rings crosses 96 edges from 4 vertices, and the other 32 edges from 32."""
     writers = [(writer, (writer ^ 8) + step) for writer in range(0, 32, 8) for step in range(8)] * 3
     ladders = [(a, a + 16) for a in range(16)] + [(a + 16, a) for a in range(16)]
     rings = [(start + a, start + (a + 1) % 8) for start in range(0, 32, 8) for a in range(8)] * 20
     graph = Graph(torch.tensor(writers + ladders + rings).T)
-    assert halo(graph, partition(graph, 2, method)) == (4 if method == "hypergraph" else 32)
+    assert halo(graph, partition(graph, 2, "hypergraph")) == 4
+    assert halo(graph, partition(graph, 2, "block")) == 32
 
 
 def test_bad_arguments_and_a_missing_extra_are_named(method, monkeypatch):
