@@ -30,8 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="fanin: warning: %(message)s")
     try:
         result = command.run(arguments)
-    except KeyboardInterrupt:
-        print("fanin: interrupted", file=sys.stderr)
+    except KeyboardInterrupt as advice:
+        print("; ".join(["fanin: interrupted", *map(str, advice.args)]), file=sys.stderr)
         return _INTERRUPTED
     except Exception as error:
         if arguments.traceback:

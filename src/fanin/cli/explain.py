@@ -3,7 +3,7 @@
 TARGET is one of:
   FILE.py:NAME   your own model. NAME is a function in the file that returns (model, input, input, ...).
                  The file is imported, so its code runs, except under `if __name__ == "__main__"`.
-  DIR            a folder for `fanin train`. The model is the one that it would train with the same options.
+  DIR            data for `fanin train`. The model is the one that it would train with the same options.
 """
 
 import argparse
@@ -26,9 +26,9 @@ _OPTIONS = ("model", "layers", "hidden", "directed")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="TARGET", help="FILE.py:NAME or DIR")
     group = parser.add_argument_group("with DIR")
-    group.add_argument("--model", type=str.lower, choices=MODELS, help=f"(default: {Settings.model})")
-    group.add_argument("--layers", type=int, metavar="N", help=f"(default: {Settings.layers})")
-    group.add_argument("--hidden", type=int, metavar="N", help=f"(default: {Settings.hidden})")
+    group.add_argument("--model", type=str.lower, choices=MODELS, help="kind of layer")
+    group.add_argument("--layers", type=int, metavar="N", help="number of layers")
+    group.add_argument("--hidden", type=int, metavar="N", help="width of the hidden layers")
     group.add_argument("--directed", action="store_true", default=None, help="as in `fanin train`")
     traffic.add_arguments(parser)
 
@@ -75,15 +75,19 @@ def _from_code(path: Path, name: str) -> tuple[Any, ...]:
 
 
 def _from_folder(folder: str, options: dict[str, Any]) -> tuple[Any, ...]:
-    from fanin.io import read_folder
+    from fanin.io import read_dataset
 
     directed = options.pop("directed", False)
-    settings, data = Settings(**options), read_folder(folder, directed=directed)
+    Settings(**options)
+    dataset = read_dataset(folder)
 
     import torch
 
-    from fanin.training.nodes import NodeClassification, new_model
-    from fanin.training.storage import is_worth_optimizing
+    from fanin.training.defaults import choose_settings
+    from fanin.training.networks import new_model
+    from fanin.training.preparing import prepare
+    from fanin.training.runs import new_task
 
-    task = NodeClassification(data, optimize=is_worth_optimizing(data, settings, torch.device("cpu")))
-    return new_model(task, settings), task.x, task.graph
+    data = prepare(dataset, directed=directed, model=options.get("model"))
+    settings = choose_settings(data.problem, whole_graph=True, **options)
+    return new_task(data, settings, torch.device("cpu")).example(new_model(data.problem, settings))

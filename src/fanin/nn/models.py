@@ -4,13 +4,13 @@ import itertools
 from abc import ABC, abstractmethod
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fanin.graph import Graph, as_graph
 from fanin.graph.view import View
 from fanin.nn import GATConv, GCNConv, SAGEConv
+from fanin.nn.dropout import drop
 from fanin.nn.pooled import pooled
 from fanin.nn.views import gathered
 
@@ -48,19 +48,26 @@ class LayerStack(nn.Module, ABC):
     @abstractmethod
     def _layer(self, in_channels: int, out_channels: int, is_output: bool) -> nn.Module: ...
 
-    def forward(self, x: Tensor, graph: Graph | Tensor | list[Any]) -> Tensor:
+    def forward(
+        self, x: Tensor, graph: Graph | Tensor | list[Any], edge_weight: Tensor | None = None
+    ) -> Tensor:
         """(nodes, in_channels) to (nodes, out_channels), over a `Graph` or an `edge_index`.
 
-        Over a batch's `layers`, it gives a row for each seed.
+        Over a batch's `layers`, it gives a row for each seed. Only `GCN` takes `edge_weight`.
         """
+        if edge_weight is not None and not isinstance(self, GCN):
+            raise ValueError(f"{type(self).__name__} takes no edge weights")
+        weights = () if edge_weight is None else (edge_weight,)
+        # A shard's rows are dropped as they would be in the whole graph.
+        ids = getattr(graph, "nodes", None)
         if not isinstance(graph, list):
             graph = [graph if isinstance(graph, View) else as_graph(graph, x.shape[0])] * len(self.convs)
         for depth, (conv, edges) in enumerate(zip(self.convs, graph, strict=True)):
             if depth:
                 x = pooled(torch.relu, x)
             if self.training and (rate := self.dropout if depth else self.input_dropout):
-                x = drop(gathered(x), rate)
-            x = conv(x, edges)
+                x = drop(gathered(x), rate, ids)
+            x = conv(x, edges, *weights)
         return x
 
 
@@ -105,23 +112,3 @@ class GAT(LayerStack):
     def _layer(self, in_channels: int, out_channels: int, is_output: bool) -> nn.Module:
         width = out_channels if is_output else out_channels // self.heads
         return GATConv(in_channels, width, heads=self.heads, concat=not is_output, dropout=self.dropout)
-
-
-def drop(x: Tensor, rate: float) -> Tensor:
-    """Dropout, of a dense tensor or of a CSR tensor's stored values. `torch.manual_seed` repeats it."""
-    if rate == 0:
-        return x
-    if x.layout == torch.sparse_csr:
-        values = drop(x.values(), rate)
-        return torch.sparse_csr_tensor(
-            x.crow_indices(), x.col_indices(), values, x.shape, check_invariants=False
-        )
-    if x.device.type != "cpu":
-        return nn.functional.dropout(x, rate)
-    # Torch's CPU dropout draws one number at a time, which would cost more than the layers do.
-    # Sixteen raw bits for each element are an order of magnitude quicker.
-    generator = np.random.SFC64(int(torch.randint(2**62, ())))
-    bits = generator.random_raw(-(-x.numel() // 4)).view(np.uint16)[: x.numel()]
-    threshold = int(rate * 2**16)
-    scale = np.multiply(bits >= threshold, np.float32(2**16 / (2**16 - threshold)))
-    return x * torch.from_numpy(scale).view(x.shape).to(x.dtype)

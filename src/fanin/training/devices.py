@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 
@@ -21,8 +22,13 @@ def find_device(name: str) -> torch.device:
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds the generators of the CPU and of `device`, and afterwards leaves them as they were."""
+def seeded(seed: int, device: torch.device, *stream: int) -> Iterator[None]:
+    """Seeds the generators of the CPU and of `device`, and afterwards leaves them as they were.
+
+    Each `stream`, such as an epoch's number, gets unrelated numbers from the same seed.
+    """
+    if stream:
+        seed = int(np.random.SeedSequence(seed, spawn_key=stream).generate_state(1)[0])
     gpus = [device.index] if device.type == "cuda" else []
     with torch.random.fork_rng(devices=gpus):
         for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):

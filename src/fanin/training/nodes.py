@@ -1,111 +1,85 @@
-"""Classifying the nodes of one graph."""
+"""Tasks with a label for each node of one graph."""
 
-import dataclasses
-import math
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
 import fanin  # its sampler loads Numba, and so only on first use
 from fanin.graph import Graph
-from fanin.io import NodeData
-from fanin.nn.models import GAT, GCN, GraphSAGE
-from fanin.training.devices import find_device, seeded
-from fanin.training.features import prepare_features
-from fanin.training.loop import Epoch, Run, Score, fit
+from fanin.graph.convert import edge_index_of
+from fanin.io import Attributes, Dataset, NodeData, Target
+from fanin.training.loop import OnEpoch, Run
+from fanin.training.preparing import prepare
+from fanin.training.problem import Prepared
 from fanin.training.settings import Settings
-from fanin.training.storage import is_worth_optimizing, optimized
+from fanin.training.storage import optimized
+from fanin.training.tasks import PreparedTask
 
-_MOST_HEADS = 4
 
+class NodeTask(PreparedTask):
+    """One step an epoch, on the whole graph."""
 
-class NodeClassification:
-    """Cross-entropy on the whole graph, one step an epoch. The metric is accuracy."""
-
-    def __init__(self, data: NodeData, device: torch.device | str = "cpu", optimize: bool = False) -> None:
-        self.graph = Graph(torch.from_numpy(data.edge_index).to(device), num_nodes=data.num_nodes)
-        self.storage = None
+    def __init__(
+        self, data: Prepared, settings: Settings, device: torch.device | str = "cpu", optimize: bool = False
+    ) -> None:
+        self.graph = Graph(data.inputs.edge_index.to(device), num_nodes=len(data.y))
         if optimize:
             self.graph, data, self.storage = optimized(self.graph, data)
-        self.x = prepare_features(data.x, data.splits["train"]).to(device)
-        self.num_classes = len(data.classes)
-        self._nodes = {split: torch.from_numpy(nodes).to(device) for split, nodes in data.splits.items()}
-        self._labels = {
-            split: torch.from_numpy(data.y[nodes]).to(device) for split, nodes in data.splits.items()
-        }
-
-    @property
-    def num_training_examples(self) -> int:
-        return len(self._nodes["train"])
+        super().__init__(data, settings, device)
 
     def losses(self, model: nn.Module) -> Iterator[Tensor]:
-        yield nn.functional.cross_entropy(self._logits(model, "train"), self._labels["train"])
+        outputs = model(self.x, self.graph, *self.edge_values.values())
+        yield self.step_loss(outputs.index_select(0, self.rows["train"]), self.y["train"])
 
-    def score(self, model: nn.Module, split: str) -> Score:
-        logits, labels = self._logits(model, split), self._labels[split]
-        correct = int((logits.argmax(dim=1) == labels).sum())
-        return Score(nn.functional.cross_entropy(logits, labels).item(), correct / len(labels))
-
-    def _logits(self, model: nn.Module, split: str) -> Tensor:
-        return model(self.x, self.graph).index_select(0, self._nodes[split])
+    def outputs(self, model: nn.Module, split: str) -> Tensor:
+        outputs = self.forward(model, self.x, self.graph, self.edge_values)
+        return outputs.index_select(0, self.rows[split].to(outputs.device))
 
 
-class SampledNodeClassification(NodeClassification):
-    """A step for each minibatch of sampled neighbourhoods. Scores are exact: they use every edge.
+class SampledNodeTask(NodeTask):
+    """A step for each minibatch. The graph and its features stay on the CPU, and a batch goes to `device`."""
 
-    The graph and its features stay on the CPU, and only a batch at a time goes to `device`.
-    """
-
-    def __init__(self, data: NodeData, settings: Settings, device: torch.device | str = "cpu") -> None:
-        super().__init__(data)
-        self._data, self._device = Data(x=self.x, edge_index=self.graph.edge_index), device
-        self._loader = fanin.NeighborLoader(
-            self._data,
-            settings.fanout or [-1] * settings.layers,
-            self._nodes["train"],
-            batch_size=settings.batch_size,
-            shuffle=True,
-            seed=settings.seed,
-        )
+    def __init__(self, data: Prepared, settings: Settings, device: torch.device | str = "cpu") -> None:
+        super().__init__(data, settings)
+        self.device, self.loader = device, self._new_loader()
+        self.steps_per_epoch = len(self.loader)
 
     def losses(self, model: nn.Module) -> Iterator[Tensor]:
-        mean_size = self.num_training_examples / len(self._loader)
-        for batch in self._loader:
-            labels = self._labels["train"][batch.input_id].to(self._device)
-            batch = batch.to(self._device, "x", "n_id")
-            logits = model(batch.x, batch.layers(self._loader.sampler.hops))
-            # The few nodes of a short last batch must not weigh more than the others.
-            yield nn.functional.cross_entropy(logits, labels, reduction="sum") / mean_size
+        for batch in self.loader:
+            yield self.batch_loss(model, batch)
 
-    def _logits(self, model: nn.Module, split: str) -> Tensor:
-        return fanin.sampling.infer_layerwise(model, self._data).index_select(0, self._nodes[split])
+    def batch_loss(self, model: nn.Module, batch: Any) -> Tensor:
+        y = self.y["train"][batch.input_id]
+        batch = batch.to(self.device, "x", "n_id", *self.edge_values)
+        values = (batch[name] for name in self.edge_values)
+        return self.step_loss(model(batch.x, batch.layers(self.settings.layers), *values), y)
+
+    def _new_loader(self) -> Any:
+        """It has no seed of its own, so each epoch's batches follow from torch's generator."""
+        settings, seeds = self.settings, self.rows["train"]
+        data = Data(x=self.x, edge_index=edge_index_of(self.graph), **self.edge_values)
+        options: dict[str, Any] = {"batch_size": settings.batch_size, "shuffle": True}
+        if settings.clusters is not None:
+            options["batch_size"] = max(round(settings.batch_size * settings.clusters / len(seeds)), 1)
+            return fanin.sampling.ClusterLoader(data, settings.clusters, seeds, **options)
+        if settings.ladies is not None:
+            return fanin.sampling.LadiesLoader(data, [settings.ladies] * settings.layers, seeds, **options)
+        return fanin.NeighborLoader(data, settings.fanout or [-1] * settings.layers, seeds, **options)
 
 
-def classify_nodes(
-    data: NodeData, settings: Settings, on_epoch: Callable[[Epoch], None] | None = None
-) -> Run:
+def classify_nodes(data: NodeData, settings: Settings, on_epoch: OnEpoch = None) -> Run:
     """Train a new model on `data`. The seed fixes the result, and torch's own generator is left as it was."""
-    device = find_device(settings.device)
-    task = (
-        SampledNodeClassification(data, settings, device)
-        if settings.fanout is not None
-        else NodeClassification(data, device, is_worth_optimizing(data, settings, device))
+    from fanin.training.runs import train
+
+    dataset = Dataset(
+        np.arange(data.num_nodes).astype(str).astype(object),
+        data.edge_index,
+        node_features=Attributes(data.x),
+        target=Target("classes", data.y, data.classes),
+        splits=data.splits,
     )
-    with seeded(settings.seed, device):
-        run = fit(new_model(task, settings).to(device), task, settings, on_epoch)
-    return dataclasses.replace(run, storage=task.storage)
-
-
-def new_model(task: NodeClassification, settings: Settings) -> nn.Module:
-    stacks: dict[str, Callable[..., nn.Module]] = {
-        "gcn": GCN,
-        "sage": GraphSAGE,
-        "gat": partial(GAT, heads=math.gcd(settings.hidden, _MOST_HEADS)),
-    }
-    # A document survives the loss of most of its words; a few dense measurements do not.
-    input_dropout = settings.dropout if task.x.layout == torch.sparse_csr else 0.0
-    shape = (task.x.shape[1], settings.hidden, settings.layers, task.num_classes)
-    return stacks[settings.model](*shape, settings.dropout, input_dropout=input_dropout)
+    return train(prepare(dataset, directed=True, seed=settings.seed), settings, on_epoch)

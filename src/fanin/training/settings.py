@@ -1,13 +1,15 @@
 """What a training run can be told, with the defaults."""
 
+import math
 from dataclasses import dataclass
 
-MODELS = ("gcn", "sage", "gat")
+MODELS = ("gcn", "sage", "gat", "ggnn", "gin")
+SAMPLERS = ("fanout", "clusters", "ladies")
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults were chosen by validation accuracy on Cora, Citeseer and PubMed."""
+    """These defaults suit few labels and sparse features. `choose_settings` fits them to other problems."""
 
     model: str = "gcn"
     layers: int = 2
@@ -22,13 +24,37 @@ class Settings:
     dropout: float = 0.7
     weight_penalty: float = 0.5
     """Weight decay times the number of training examples: the more labels, the weaker the decay."""
+    input_dropout: float | None = None
+    """By default `dropout` for sparse features, and none for dense ones."""
+    clusters: int | None = None
+    """To train on minibatches of METIS parts, about `batch_size` training nodes each: the number of parts."""
+    ladies: int | None = None
+    """To train on minibatches drawn by LADIES: the vertices that each hop adds."""
+    patience: int | None = None
+    """Stop when so many epochs have passed since the best one."""
+    keep_by: str = "loss"
+    """What the best epoch has: the lowest validation "loss", or the highest of the metric of this name."""
+    float64: bool = False
+
+    @property
+    def sampler(self) -> str | None:
+        """The field that chooses the kind of minibatch, or None for the whole graph."""
+        return next((name for name in SAMPLERS if getattr(self, name) is not None), None)
 
     def __post_init__(self) -> None:
         if self.model not in MODELS:
             raise ValueError(f"model must be one of {', '.join(MODELS)}, got {self.model!r}")
-        for name in ("layers", "hidden", "epochs", "batch_size"):
-            if getattr(self, name) < 1:
-                raise ValueError(f"{name} must be at least 1, got {getattr(self, name)}")
+        for name in ("layers", "hidden", "epochs", "batch_size", "clusters", "ladies", "patience"):
+            if (count := getattr(self, name)) is not None and count < 1:
+                raise ValueError(f"{name} must be at least 1, got {count}")
+        for name in ("dropout", "input_dropout"):
+            if not 0 <= (rate := getattr(self, name) or 0) < 1:
+                raise ValueError(f"{name} must be at least 0 and below 1, got {rate}")
+        for name in ("learning_rate", "weight_penalty"):
+            if not 0 <= (rate := getattr(self, name)) < math.inf:
+                raise ValueError(f"{name} must be finite and not negative, got {rate}")
+        if len(samplers := [name for name in SAMPLERS if getattr(self, name) is not None]) > 1:
+            raise ValueError(f"{' and '.join(samplers)} are different kinds of minibatch; choose one")
         if self.fanout is not None and len(self.fanout) != self.layers:
             raise ValueError(
                 f"fanout needs a number for each of {self.layers} layers, got {len(self.fanout)}"

@@ -1,0 +1,204 @@
+"""From a dataset to the arrays that a model trains on, and from other data to the same kind of arrays."""
+
+import dataclasses
+import logging
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fanin.io.dataset import SPLITS, Attributes, Column, Dataset, Target
+from fanin.training import edges as listing
+from fanin.training.features import Encoding
+from fanin.training.pairs import split_links, type_starts
+from fanin.training.problem import Inputs, Prepared, Problem
+from fanin.training.splits import complete_splits, strata_of
+
+_log = logging.getLogger(__name__)
+
+
+def prepare(
+    dataset: Dataset,
+    *,
+    links: bool = False,
+    directed: bool = False,
+    seed: int = 0,
+    model: str | None = None,
+    source: dict[str, Any] | None = None,
+) -> Prepared:
+    """Split the labels, fit the encoding of the features on the training rows, and apply it.
+
+    Args:
+        links: predict links even though the dataset has labels. With none, links are predicted anyway.
+        directed: messages go from source to destination only.
+        seed: for the splits that the files do not give.
+        model: if it is already chosen; edge weights are kept only for one that takes them.
+        source: where the dataset was read from, for `Problem.source`.
+    """
+    target, visible, further = None if links else dataset.target, None, {}
+    if target is None:
+        pairs, is_linked, splits, visible = split_links(dataset, directed, seed)
+        y, level, given = is_linked.astype(np.float32)[:, None], "link", dataset.edge_splits
+        further = {"pairs": torch.from_numpy(pairs), "type_starts": torch.from_numpy(type_starts(dataset))}
+        about: dict[str, Any] = {"kind": "links", "names": ["link"]}
+    else:
+        y, level, given = target.values, target.level, dataset.splits
+        splits = complete_splits(given, strata_of(target), seed, f"labelled {level}s")
+        about = _about_target(target, splits["train"])
+    if model == "gin" and level != "graph":
+        raise ValueError("the model gin is for tasks with a label for each graph; choose another")
+    if dataset.node_types and level == "node":
+        assert target is not None
+        labelled = (kind for kind in dataset.node_types if target.is_known[kind.start : kind.stop].any())
+        about["labelled_types"] = [kind.name for kind in labelled]
+
+    weighted = model == "gcn" or (model is None and level != "graph")
+    edges = listing.message_edges(dataset, directed, weighted, level != "link", visible)
+    problem = Problem(
+        level=level,
+        features=Encoding(),
+        directed=directed,
+        nodes=dataset.num_nodes,
+        edges=edges.index.shape[1],
+        graphs=dataset.num_graphs,
+        splits={name: len(rows) for name, rows in splits.items()},
+        drawn_splits=[name for name in SPLITS if not len(given.get(name, ()))],
+        weight_scale=None if edges.weight is None else listing.weight_scale(edges.weight),
+        source=source or {},
+        **about,
+    )
+    problem = _with_encodings(problem, dataset, edges, _training_vertices(problem, dataset, splits["train"]))
+    _warn_of_unused(problem, dataset, model)
+    rows = {name: torch.from_numpy(rows) for name, rows in splits.items()}
+    prepared = Prepared(problem, _inputs(problem, dataset, edges), torch.from_numpy(y), rows, **further)
+    return dataclasses.replace(prepared, problem=dataclasses.replace(problem, fingerprint=_digest(prepared)))
+
+
+def inputs_of(problem: Problem, dataset: Dataset) -> Inputs:
+    """Any dataset, with all its edges, treated as the problem's own was."""
+    weighted = problem.weight_scale is not None
+    if weighted and dataset.edge_weight is None:
+        raise ValueError("the model was trained with edge weights, and the data has none")
+    if problem.level == "graph" and dataset.node_graph is None:
+        dataset = dataclasses.replace(dataset, node_graph=np.zeros(dataset.num_nodes, np.int64))
+    edges = listing.message_edges(dataset, problem.directed, weighted, bool(problem.edge_types))
+    return _inputs(problem, dataset, edges)
+
+
+def vertex_types(dataset: Dataset) -> Column:
+    names = sorted(kind.name for kind in dataset.node_types)
+    codes = np.array([names.index(kind.name) for kind in dataset.node_types], np.int64)
+    return Column("vertex type", codes.repeat([kind.stop - kind.start for kind in dataset.node_types]), names)
+
+
+def _about_target(target: Target, training: np.ndarray) -> dict[str, Any]:
+    about: dict[str, Any] = {"kind": target.kind, "names": list(target.names)}
+    sample = target.values[training]
+    if target.kind == "classes" and len(np.unique(sample)) < 2:
+        raise ValueError(f"the training {target.level}s are all of one class, {target.names[sample[0]]!r}")
+    if target.kind == "real":
+        if (is_empty := np.isnan(sample).all(axis=0)).any():
+            raise ValueError(f"no training {target.level} has a value of {target.names[is_empty.argmax()]!r}")
+        deviation = np.nanstd(sample, axis=0)
+        about["mean"] = np.nanmean(sample, axis=0).tolist()
+        about["deviation"] = np.where(deviation > 0, deviation, 1).tolist()
+    return about
+
+
+def _training_vertices(problem: Problem, dataset: Dataset, training: np.ndarray) -> np.ndarray:
+    """A mask of the vertices whose features may be studied. Of a type with no labels, none is held out."""
+    if problem.level == "graph":
+        assert dataset.node_graph is not None
+        return np.isin(dataset.node_graph, training)
+    is_seen = np.full(dataset.num_nodes, problem.level == "link")
+    if problem.level == "node":
+        is_seen[training] = True
+        for kind in dataset.node_types:
+            is_seen[kind.start : kind.stop] |= kind.name not in problem.labelled_types
+    return is_seen
+
+
+def _with_encodings(problem: Problem, dataset: Dataset, edges: listing.Edges, is_seen: np.ndarray) -> Problem:
+    rows, attributes, changes = np.flatnonzero(is_seen), _node_features(problem, dataset, edges), {}
+    bare = [key for kind in dataset.node_types if not kind.features for key in _keys(dataset, kind.name)]
+    features = Encoding.fit(attributes, rows, bare)
+    if not features.width and problem.level == "graph":
+        problem = dataclasses.replace(problem, uses_degrees=True)
+        features = Encoding.fit(_node_features(problem, dataset, edges), rows)
+    elif not features.width:
+        features = Encoding.fit(Attributes(), rows, _keys(dataset).tolist())
+    if dataset.edge_type is not None and problem.level != "link":
+        changes = {"edge_types": dataset.edge_type.categories}
+    on_edges = None
+    if problem.level == "graph" and (attributes := _edge_features(dataset)):
+        on_edges = Encoding.fit(attributes, np.flatnonzero(is_seen[dataset.edge_index[0]]))
+        on_edges = dataclasses.replace(on_edges, is_sparse=False) if on_edges.width else None
+    return dataclasses.replace(problem, features=features, edge_features=on_edges, **changes)  # type: ignore[arg-type]
+
+
+def _inputs(problem: Problem, dataset: Dataset, edges: listing.Edges) -> Inputs:
+    keys = _keys(dataset) if problem.features.embedded else None
+    x, further = problem.features.encode(_node_features(problem, dataset, edges), keys), {}
+    if edges.weight is not None and problem.weight_scale is not None:
+        weight = (edges.weight.astype(np.float64) * problem.weight_scale).astype(np.float32)
+        listing.check_degrees(edges._replace(weight=weight), dataset.node_ids, dataset.locate_edge)
+        further["edge_weight"] = torch.from_numpy(weight)
+    if problem.edge_types and dataset.edge_type is not None:
+        place = {name: position for position, name in enumerate(problem.edge_types)}
+        codes = np.array([place.get(name, -1) for name in dataset.edge_type.categories or ()], np.int64)
+        further["edge_type"] = torch.from_numpy(codes[dataset.edge_type.values[edges.listed]])
+    if problem.edge_features is not None:
+        further["edge_attr"] = problem.edge_features.encode(_edge_features(dataset))[edges.listed]
+    if problem.level == "graph" and dataset.node_graph is not None:
+        further["sizes"] = torch.from_numpy(np.bincount(dataset.node_graph, minlength=dataset.num_graphs))
+    return Inputs(x, torch.from_numpy(edges.index), **further)
+
+
+def _node_features(problem: Problem, dataset: Dataset, edges: listing.Edges) -> Attributes:
+    if problem.uses_degrees:
+        degrees = np.bincount(edges.index[1], minlength=dataset.num_nodes)
+        return Attributes(np.log(degrees + 2, dtype=np.float32)[:, None])
+    features = dataset.node_features
+    if len(dataset.node_types) > 1:
+        return dataclasses.replace(features, columns=(*features.columns, vertex_types(dataset)))
+    return features
+
+
+def _edge_features(dataset: Dataset) -> Attributes:
+    columns = list(dataset.edge_features.columns)
+    if dataset.edge_weight is not None:
+        columns.append(Column("edge weight", dataset.edge_weight.astype(np.float64)))
+    if dataset.edge_type is not None:
+        columns.append(dataclasses.replace(dataset.edge_type, name="edge type"))
+    return dataclasses.replace(dataset.edge_features, columns=tuple(columns))
+
+
+def _keys(dataset: Dataset, only: str | None = None) -> np.ndarray:
+    """What a vertex is known by in other files: its id, after its type if it has one."""
+    kinds = [kind for kind in dataset.node_types if only in (None, kind.name)]
+    typed = [f"{kind.name}:" + dataset.node_ids[kind.start : kind.stop] for kind in kinds]
+    return np.concatenate(typed) if typed else dataset.node_ids
+
+
+def _warn_of_unused(problem: Problem, dataset: Dataset, model: str | None) -> None:
+    reads_edges = problem.level == "graph" and model in (None, "gin")
+    if dataset.edge_weight is not None and problem.weight_scale is None and not reads_edges:
+        _log.warning("the model %s takes no edge weights, so they are not used; gcn takes them", model)
+    if dataset.edge_features and not reads_edges:
+        names = [column.name for column in dataset.edge_features.columns]
+        _log.warning("the edges' %s are not used", f"columns {names}" if names else "features")
+
+
+def _digest(prepared: Prepared) -> str:
+    tensors: list[Tensor | None] = [*vars(prepared.inputs).values(), prepared.y, prepared.pairs]
+    checksum = 0
+    for tensor in [*tensors, *prepared.splits.values()]:
+        if tensor is not None:
+            is_sparse = tensor.layout is torch.sparse_csr
+            for part in (
+                (tensor.crow_indices(), tensor.col_indices(), tensor.values()) if is_sparse else [tensor]
+            ):
+                checksum = zlib.crc32(part.contiguous().numpy(), checksum)
+    return f"{checksum:08x}"

@@ -1,0 +1,94 @@
+"""A run's result in words."""
+
+from typing import Any
+
+_METRICS = {
+    "accuracy": "accuracy",
+    "roc_auc": "ROC-AUC",
+    "average_precision": "average precision",
+    "f1": "micro-F1",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R2",
+}
+
+
+def metric_name(key: str) -> str:
+    return _METRICS.get(key, key)
+
+
+def metric_text(key: str, value: float) -> str:
+    if key == "accuracy":
+        return f"{value:.1%}"
+    if key in ("rmse", "mae"):
+        return f"{metric_name(key)} {value:,.0f}" if value >= 1000 else f"{metric_name(key)} {value:.4g}"
+    return f"{metric_name(key)} {value:.3f}"
+
+
+def describe(result: dict[str, Any]) -> str:
+    """`result` is what `fanin train --json` prints. Other ways to train add lines under "notes"."""
+    settings, last = result["settings"], result["epochs_run"]
+    direction = "directed" if result["directed"] else "counting both directions"
+    graph = f"{result['nodes']:,} nodes, {result['edges']:,} edges ({direction}), {_features(result)}"
+    stopped = f", stopped at {last}" if last < settings["epochs"] else ""
+    resumed = f", resumed after {result['resumed_after']}" if result["resumed_after"] else ""
+    kept = f"kept epoch {result['best_epoch']} of {settings['epochs']}{stopped}{resumed}"
+    lines = {
+        "Graph": (f"{result['graphs']:,} graphs, " if result["graphs"] > 1 else "") + graph,
+        "Storage": result["storage"],
+        "Task": result["task"] + (", since the data has no labels" if result["unlabelled"] else ""),
+        "Labels": _labels(result),
+        "Model": f"{settings['model']}, depth {settings['layers']}, width {settings['hidden']}"
+        + (", with edge weights" if result["weighted"] else ""),
+        "Steps": _steps(result),
+        **result.get("notes", {}),
+        "Training": f"{result['seconds']:.1f} s on {result['device']}, {kept}",
+        "Saved in": result["run"],
+        "Validation": _scores(result, "validation"),
+        "Test": _scores(result, "test"),
+    }
+    return "\n".join(f"{name:<12}{text}" for name, text in lines.items() if text)
+
+
+def _features(result: dict[str, Any]) -> str:
+    given, embedded = result["features"], result["embedded"]
+    parts = [f"{given:,} features"] * bool(given) + [f"{embedded:,} learned embeddings"] * bool(embedded)
+    return ", ".join(parts)
+
+
+def _labels(result: dict[str, Any]) -> str:
+    counts = ", ".join(f"{count:,} {split}" for split, count in result["splits"].items())
+    if drawn := result["drawn_splits"]:
+        counts += f" ({'' if len(drawn) == 3 else ' and '.join(drawn) + ' '}drawn by the seed)"
+    if result["task"] == "link prediction":
+        return f"pairs, half of those held out unlinked; {counts}"
+    if result["classes"]:
+        return f"{result['classes']:,} classes; {counts}"
+    return f"{result['outputs']:,} {'output' if result['outputs'] == 1 else 'outputs'}; {counts}"
+
+
+def _steps(result: dict[str, Any]) -> str:
+    settings, needed = result["settings"], _size(result["memory_needed"])
+    batches = f"batches of {settings['batch_size']:,}"
+    if result["task"].startswith("graph"):
+        return f"{batches} graphs"
+    if result["mode"] == "full-graph":
+        return f"the whole graph, in about {needed}"
+    if settings["fanout"]:
+        kind = "fan-out " + ",".join("all" if count == -1 else str(count) for count in settings["fanout"])
+    elif settings["clusters"]:
+        kind = f"from {settings['clusters']:,} METIS clusters"
+    else:
+        kind = f"LADIES with {settings['ladies']:,} vertices a hop"
+    return f"sampled {batches}, {kind}; the whole graph would need about {needed}"
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{max(count >> 20, 1)} MiB"
+
+
+def _scores(result: dict[str, Any], split: str) -> str:
+    keys = sorted(
+        (key for key in _METRICS if f"{split}_{key}" in result), key=lambda key: key != result["metric"]
+    )
+    return ", ".join(metric_text(key, result[f"{split}_{key}"]) for key in keys)
