@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from fanin.backends.dense import reader
-from fanin.backends.evaluate import full_shape
+from fanin.backends.evaluate import full_shape, rows_of
 from fanin.graph import Graph
 from fanin.graph.shard import Local
-from fanin.program.ir import Node
+from fanin.program.ir import HALO, Node
 from fanin.program.plan import Exchange, Plan, Sweep
 from fanin.program.walk import behind
 
@@ -31,7 +31,7 @@ def exchanged(node: Node, args: Sequence[Tensor], graph: Any) -> Tensor:
     """One of `ir.EXCHANGES`, done at once."""
     x = args[0].to(node.attr)
     if node.op == "join":
-        return torch.cat([x, args[1]])
+        return torch.cat(_both_parts(graph, x, *args[1:]))
     if node.op == "collect":
         total = x[: graph.num_destinations].clone()
         graph.route.add_back([total], [x[graph.num_destinations :]])
@@ -39,6 +39,13 @@ def exchanged(node: Node, args: Sequence[Tensor], graph: Any) -> Tensor:
     (halo,) = graph.route.send([x])
     graph.route.wait()
     return halo
+
+
+def _both_parts(graph: Graph, owned: Tensor, halo: Tensor | None = None) -> Joined:
+    row = owned.shape[1:]
+    if halo is None:
+        halo = owned.new_zeros(1, *row).expand(rows_of(HALO, graph), *row)
+    return Joined(owned.expand(graph.num_destinations, *row), halo)
 
 
 def wait_for_halos(graph: Any, buffers: list[Any], scalars: Sequence[float]) -> None:
@@ -84,11 +91,10 @@ class ExchangeLaunch:
 
     def _join(self, graph: Local, operands: list[list[Tensor]]) -> list[Tensor | Joined]:
         results: list[Tensor | Joined] = []
-        for (owned, halo), target, stays_apart in zip(
-            operands, self.step.targets, self.stays_apart, strict=True
-        ):
+        for parts, target, stays_apart in zip(operands, self.step.targets, self.stays_apart, strict=True):
+            owned, halo = joined = _both_parts(graph, *parts)
             if stays_apart:
-                results.append(Joined(owned, halo))
+                results.append(joined)
             else:
                 whole = self.backend.empty(full_shape(target, graph), target.attr.dtype, graph.device)
                 whole[: len(owned)] = owned

@@ -5,6 +5,7 @@ Every rank must arrive at the same exchanges, so nothing here may depend on one 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import torch
 
 from fanin.program import ir
 from fanin.program.ir import DESTINATION, HALO, SHARED, SOURCE, Node
-from fanin.program.walk import behind, in_order, transform
+from fanin.program.walk import behind, in_order, transform, transform_counting_uses
 
 
 class ShardInputs(NamedTuple):
@@ -41,12 +42,9 @@ def across_ranks(roots: Sequence[Node], inputs: ShardInputs, dtype: torch.dtype)
             return ir.load(inputs.degree(SOURCE), DESTINATION, (), torch.int64)
         return node
 
-    def stored_dtype(node: Node) -> torch.dtype:
-        return node.attr.dtype if node.op == "input" else node.attr if node.op in ir.TYPED else dtype
-
     def width(values: list[Node]) -> int:
         sent = (node for node in values if node.op != "degree" and not inputs.is_constant(node))
-        return sum(node.size * stored_dtype(node).itemsize for node in sent)
+        return sum(node.size * _stored_dtype(node, dtype).itemsize for node in sent)
 
     def joined(value: Node) -> Node:
         if value.op == "degree":
@@ -55,7 +53,7 @@ def across_ranks(roots: Sequence[Node], inputs: ShardInputs, dtype: torch.dtype)
             return ir.join(
                 value, ir.load(inputs.first_halo + value.attr.number, HALO, value.shape, value.attr.dtype)
             )
-        return ir.join(value, ir.halo(value, stored_dtype(value)))
+        return ir.join(value, ir.halo(value, _stored_dtype(value, dtype)))
 
     roots = transform(roots, with_whole_degrees)
     order = in_order(roots)
@@ -70,10 +68,8 @@ def across_ranks(roots: Sequence[Node], inputs: ShardInputs, dtype: torch.dtype)
                     at_sources[inner] = new[inner]
                 elif inner in sent:
                     at_sources[inner] = joined(new[inner])
-                elif inner.op == "expand":
-                    at_sources[inner] = ir.expand(at_sources[inner.args[0]], SOURCE, inner.shape)
                 else:
-                    at_sources[inner] = ir.rebuild(inner, [at_sources[arg] for arg in inner.args])
+                    at_sources[inner] = _on_sources(inner, at_sources)
             new[node] = ir.gather(SOURCE, at_sources[node.args[0]])
         elif node.op == "reduce" and node.attr[1] == SOURCE:
             if node.attr[0] != "sum":
@@ -84,6 +80,55 @@ def across_ranks(roots: Sequence[Node], inputs: ShardInputs, dtype: torch.dtype)
         else:
             new[node] = ir.rebuild(node, [new[arg] for arg in node.args])
     return [new[root] for root in roots]
+
+
+def collected_last(roots: Sequence[Node], dtype: torch.dtype) -> list[Node]:
+    """Moves the work that follows a `collect` before it, where it shares the pass that makes the sums."""
+
+    def is_leaf(node: Node) -> bool:
+        return node.domain == SHARED or not node.args or node.op in ir.CONTRACTIONS
+
+    def padded(term: Node) -> Node:
+        new: dict[Node, Node] = {}
+        for node in in_order([term], is_leaf):
+            if node.domain == SHARED:
+                new[node] = node
+            else:
+                new[node] = (
+                    ir.pad(node, _stored_dtype(node, dtype)) if is_leaf(node) else _on_sources(node, new)
+                )
+        return ir.where(ir.pad(ir.constant(1.0), dtype) > 0, new[term], 0.0)
+
+    def sum_earlier(node: Node, uses: Counter[Node]) -> Node | None:
+        for shares, term in (node.args, node.args[::-1]) if node.op == "add" else ():
+            is_alone = shares.op == "collect" and uses[shares] == 1 and shares.shape == node.shape
+            if is_alone and not any(inner.op in ("collect", "degree") for inner in in_order([term], is_leaf)):
+                return ir.collect(shares.args[0] + padded(term), shares.attr)
+        return None
+
+    def total_earlier(node: Node) -> Node:
+        # Only the sum of the ranks' totals means anything, and that stays the same.
+        if node.op == "total" and (shares := behind(node.args[0], ["reshape"])).op == "collect":
+            return ir.total(ir.reshape(shares.args[0], node.shape))
+        return node
+
+    def total_on_sources(node: Node) -> Node:
+        is_stored = node.op == "total" and node.args[0].op == "input" and node.args[0].domain == DESTINATION
+        return ir.total(ir.pad(node.args[0], node.args[0].attr.dtype)) if is_stored else node
+
+    roots = transform(roots, total_earlier)
+    merged = transform_counting_uses(roots, sum_earlier)
+    # A bias's gradient would otherwise keep the pass over the owned vertices for itself.
+    return merged if merged == roots else transform(merged, total_on_sources)
+
+
+def _stored_dtype(node: Node, dtype: torch.dtype) -> torch.dtype:
+    return node.attr.dtype if node.op == "input" else node.attr if node.op in ir.TYPED else dtype
+
+
+def _on_sources(node: Node, new: dict[Node, Node]) -> Node:
+    args = [new[arg] for arg in node.args]
+    return ir.expand(args[0], SOURCE, node.shape) if node.op == "expand" else ir.rebuild(node, args)
 
 
 def _frontiers(gathered: list[Node]) -> list[list[Node]]:

@@ -321,6 +321,11 @@ def join(x: Node, its_halo: Node) -> Node:
     return _node("join", (x, its_halo), dtype, SOURCE, x.shape)
 
 
+def pad(x: Node, dtype: torch.dtype) -> Node:
+    """A `join` with zeros for a halo. It has no gradient, so only lowering makes it."""
+    return _node("join", (x,), dtype, SOURCE, x.shape)
+
+
 def collect(x: Node, dtype: torch.dtype) -> Node:
     """For each owned vertex, the sum of a value over its copies among all ranks' sources."""
     return _node("collect", (x,), dtype, DESTINATION, x.shape)

@@ -25,6 +25,7 @@ from fanin.program.algebra import (
     summed,
     terms,
 )
+from fanin.program.halo import collected_last
 from fanin.program.ir import DESTINATION, EDGE, SOURCE, Node
 from fanin.program.linear import place_products, with_addends
 from fanin.program.reductions import variance
@@ -91,7 +92,8 @@ def lower(roots: Sequence[Node], facts: GraphFacts, dtype: torch.dtype) -> list[
 
     for rule in (_without_detach, _narrow_factors_first, simplify, hoist, without_idle_cast):
         roots = transform(roots, rule)
-    return with_addends(roots, dtype)
+    roots = with_addends(roots, dtype)
+    return collected_last(roots, dtype) if any(node.op == "collect" for node in in_order(roots)) else roots
 
 
 def _without_detach(node: Node) -> Node:
