@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any
 
-from fanin.cli import reading, resuming
+from fanin.cli import gist, reading, resuming
 from fanin.training import wording
 from fanin.training.settings import MODELS, SAMPLERS, Settings
 
@@ -64,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--ladies", type=int, metavar="N", help="draw N vertices for each layer, by importance")
     group.add_argument("--batch-size", type=int, metavar="N", help="training nodes, links or graphs in one")
+    gist.add_arguments(parser)
     resuming.add_arguments(parser)
     reading.add_arguments(parser)
 
@@ -163,6 +164,7 @@ def settings_for(
     from fanin.training.defaults import choose_settings
 
     settings = choose_settings(problem, whole_graph=arguments.whole_graph, **given)
+    gist.check(given, settings)
     if "batch_size" in given and settings.sampler is None and problem.level != "graph":
         kinds = " or ".join(f"--{name}" for name in SAMPLERS)
         raise ValueError(f"--batch-size needs {kinds}; without one, each step takes the whole graph")
@@ -247,6 +249,7 @@ def result_of(problem: Problem, settings: Settings, finished: Run) -> dict[str, 
         "directed": problem.directed,
         "weighted": problem.weight_scale is not None and settings.model == "gcn",
         "settings": asdict(settings),
+        **gist.report(settings, finished),
     }
 
 

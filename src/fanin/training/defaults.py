@@ -42,7 +42,9 @@ def _recipe(problem: Problem) -> dict[str, Any]:
 def memory_needed(problem: Problem, settings: Settings) -> int:
     """Roughly, the bytes that training on the whole graph takes."""
     features, size = problem.features, 8 if settings.float64 else 4
-    row = settings.hidden * settings.layers * _ROWS_IN_A_LAYER + 3 * len(problem.names)
+    row = settings.hidden // (settings.gist or 1) * settings.layers * _ROWS_IN_A_LAYER + 3 * len(
+        problem.names
+    )
     row += 0 if features.is_sparse else features.width
     return problem.nodes * row * size + problem.edges * _BYTES_OF_AN_EDGE
 

@@ -65,6 +65,10 @@ def _encoder(problem: Problem, settings: Settings, outputs: int) -> nn.Module:
 
 def forward_for(settings: Settings) -> Forward:
     """How validation, test and `predict` get the outputs of a model that was trained with these settings."""
+    if settings.streams:
+        from fanin.training.gist import in_blocks
+
+        return partial(in_blocks, settings)
     return at_once if settings.sampler is None else layer_by_layer
 
 

@@ -36,6 +36,10 @@ def train(
     trainer: NewTrainer = Trainer,
 ) -> Run:
     """`fit` a new model. The seed fixes the result, and torch's own generator is left as it was."""
+    if settings.gist is not None:
+        from fanin.training.gist import train_with_gist
+
+        return train_with_gist(data, settings, on_epoch, folder)
     device = find_device(settings.device)
     task = new_task(data, settings, device)
     with seeded(settings.seed, device):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 MODELS = ("gcn", "sage", "gat", "ggnn", "gin")
 SAMPLERS = ("fanout", "clusters", "ladies")
+_WIDEST_WHOLE = 2048
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,28 @@ class Settings:
     keep_by: str = "loss"
     """What the best epoch has: the lowest validation "loss", or the highest of the metric of this name."""
     float64: bool = False
+    gist: int | None = None
+    """To train by GIST: the number of sub-models."""
+    local_steps: int = 5
+    """The steps that a sub-model takes in one round of GIST."""
+    gist_widths: tuple[int, ...] | None = None
+    """The widths that GIST splits, where 0 is the input. By default, all the hidden ones."""
 
     @property
     def sampler(self) -> str | None:
         """The field that chooses the kind of minibatch, or None for the whole graph."""
         return next((name for name in SAMPLERS if getattr(self, name) is not None), None)
 
+    @property
+    def streams(self) -> bool:
+        """Whether the model's weights stay on the host, and it is evaluated a block of them at a time."""
+        return self.gist is not None and self.hidden > _WIDEST_WHOLE
+
     def __post_init__(self) -> None:
         if self.model not in MODELS:
             raise ValueError(f"model must be one of {', '.join(MODELS)}, got {self.model!r}")
-        for name in ("layers", "hidden", "epochs", "batch_size", "clusters", "ladies", "patience"):
+        counts = ("layers", "hidden", "epochs", "batch_size", "clusters", "ladies", "patience")
+        for name in (*counts, "gist", "local_steps"):
             if (count := getattr(self, name)) is not None and count < 1:
                 raise ValueError(f"{name} must be at least 1, got {count}")
         for name in ("dropout", "input_dropout"):
@@ -61,5 +74,7 @@ class Settings:
             )
         if wrong := [count for count in self.fanout or () if count < 1 and count != -1]:
             raise ValueError(f"a fanout must be at least 1, or -1 for all neighbours, got {wrong[0]}")
+        if self.gist is not None and self.model not in ("gcn", "sage", "gat"):
+            raise ValueError(f"GIST splits the models gcn, sage and gat, not {self.model}")
         if not 0 <= self.seed < 2**32:
             raise ValueError(f"seed must be between 0 and {2**32 - 1}, got {self.seed}")
