@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from fanin.cli import explain, train
+from fanin.cli import explain, partition, train
 
-_COMMANDS = {"train": train, "explain": explain}
+_COMMANDS = {"train": train, "partition": partition, "explain": explain}
 _INTERRUPTED = 130
 
 
@@ -38,7 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f"fanin: error: {_one_line(error)}", file=sys.stderr)
         return 1
-    print(json.dumps(result) if arguments.json else command.describe(result))
+    if result is not None:  # as on every rank but the first
+        print(json.dumps(result) if arguments.json else command.describe(result))
     return 0
 
 

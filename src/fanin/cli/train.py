@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any
 
-from fanin.cli import gist, reading, resuming
+from fanin.cli import gist, reading, resuming, workers
 from fanin.training import wording
 from fanin.training.settings import MODELS, SAMPLERS, Settings
 
@@ -65,6 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ladies", type=int, metavar="N", help="draw N vertices for each layer, by importance")
     group.add_argument("--batch-size", type=int, metavar="N", help="training nodes, links or graphs in one")
     gist.add_arguments(parser)
+    workers.add_arguments(parser)
     resuming.add_arguments(parser)
     reading.add_arguments(parser)
 
@@ -81,9 +82,15 @@ def _fanout(text: str) -> tuple[int, ...]:
     return tuple(map(int, words))
 
 
-def run(arguments: argparse.Namespace) -> dict[str, Any]:
+def run(arguments: argparse.Namespace) -> dict[str, Any] | None:
+    from fanin.cli import ranks  # which builds on the steps below
+
     given = given_settings(arguments)
+    if workers.is_under_torchrun():
+        return ranks.run_joined(arguments, given)
     resumed = resuming.to_resume(arguments)
+    if workers.is_needed(arguments, resumed):
+        return ranks.run_here(arguments, given, resumed)
     data = prepared_data(arguments, given, resumed)
     settings = settings_for(arguments, given, data.problem, resumed)
 
@@ -177,6 +184,7 @@ def in_folder(
     settings: Settings,
     resumed: RunFolder | None,
     fit: Callable[[RunFolder, OnEpoch], Run],
+    about_ranks: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Sets up the run's folder, calls `fit` with a progress bar, and saves and returns the result."""
     from fanin.training.checkpoints import load_checkpoint
@@ -197,6 +205,7 @@ def in_folder(
                 f"go on with: fanin train --resume {shlex.quote(str(folder.path))}"
             ) from None
         result = result_of(problem, settings, finished) | {"run": str(folder.path), "resumed_after": done}
+        result = (about_ranks or {}) | result
         folder.finish(result)
     return result
 

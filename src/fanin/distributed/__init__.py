@@ -12,6 +12,7 @@ from fanin.distributed.launch import RankError, launch
 
 # Each of these loads on first use, from this module of the package.
 _HOMES: dict[str, str] = {
+    **dict.fromkeys(("save_shards", "load_shard"), "files"),
     **dict.fromkeys(("shard", "Shard"), "sharding"),
     **dict.fromkeys(("global_sum", "global_mean", "shared_sum", "gather_rows"), "collective"),
     **dict.fromkeys(("sum_gradients", "broadcast_parameters"), "collective"),

@@ -15,7 +15,8 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -24,7 +25,7 @@ import torch.distributed as dist
 from fanin.distributed.group import LOOPBACK, enter, fail, join
 from fanin.distributed.watch import Fault, patience
 
-__all__ = ["RankError", "join", "launch"]
+__all__ = ["RankError", "join", "launch", "launch_each"]
 
 T = TypeVar("T")
 
@@ -51,9 +52,29 @@ def launch(function: Callable[..., T], workers: int, *args: Any) -> T:
     """
     if (workers := operator.index(workers)) < 1:
         raise ValueError(f"workers must be at least 1, not {workers}")
-    patience()
+    return _run([_packed(function, args)] * workers)
+
+
+def launch_each(function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]) -> T:
+    """`launch`, with a rank for each tuple of arguments."""
+    return _run([_packed(function, each) for each in arguments])
+
+
+def _packed(*values: Any) -> bytes:
     # Not multiprocessing's own pickler, for which torch would share tensors through one more socket.
-    call = pickle.dumps((function, args), pickle.HIGHEST_PROTOCOL)
+    return pickle.dumps(values, pickle.HIGHEST_PROTOCOL)
+
+
+def _unpacked(data: bytes) -> Any:
+    """Only for what a parent and its child tell each other, through their own pipe."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse .*(beta|invariant)")
+        return pickle.loads(data)
+
+
+def _run(calls: list[bytes]) -> Any:
+    patience()
+    workers = len(calls)
     context, threads = multiprocessing.get_context("spawn"), torch.get_num_threads()
     processes: list[Any] = []
     pipes: list[Any] = []
@@ -68,9 +89,8 @@ def launch(function: Callable[..., T], workers: int, *args: Any) -> T:
                 processes.append(process)
                 pipes.append(near)
             # A rank that never reads must not keep this thread from noticing.
-            threading.Thread(target=_send_to_all, args=(pipes, call), daemon=True).start()
-            del call
-            result: T = _outcome(processes, pipes)
+            threading.Thread(target=_send_to_all, args=(pipes, calls), daemon=True).start()
+            result = _outcome(processes, pipes)
             for process in processes:
                 process.join(_EXIT_SECONDS)
             return result
@@ -81,10 +101,10 @@ def launch(function: Callable[..., T], workers: int, *args: Any) -> T:
                 process.join()
 
 
-def _send_to_all(pipes: list[Any], call: bytes) -> None:
+def _send_to_all(pipes: list[Any], calls: list[bytes]) -> None:
     with contextlib.suppress(OSError):
         for pipe in pipes:
-            pipe.send_bytes(call)
+            pipe.send_bytes(calls.pop(0))
 
 
 def _outcome(processes: list[Any], pipes: list[Any]) -> Any:
@@ -107,7 +127,7 @@ def _outcome(processes: list[Any], pipes: list[Any]) -> Any:
 
 def _message(pipe: Any) -> tuple[Fault | None, Any] | None:
     try:
-        return pickle.loads(pipe.recv_bytes()) if pipe.poll() else None
+        return _unpacked(pipe.recv_bytes()) if pipe.poll() else None
     except (EOFError, OSError):
         return None
 
@@ -138,15 +158,15 @@ def _rank_main(pipe: Any, rank: int, ranks: int, folder: str, threads: int) -> N
         # That thread cannot run while a library such as METIS holds Python's lock.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     torch.set_num_threads(threads)
-    os.environ.update(LOCAL_RANK=str(rank), OMP_NUM_THREADS=str(threads))
+    os.environ.update(LOCAL_RANK=str(rank), LOCAL_WORLD_SIZE=str(ranks), OMP_NUM_THREADS=str(threads))
 
     def reply(fault: Fault | None, value: Any = "") -> None:
         sys.stdout.flush()
-        pipe.send_bytes(pickle.dumps((fault, value), pickle.HIGHEST_PROTOCOL))
+        pipe.send_bytes(_packed(fault, value))
 
     try:
         enter(dist.FileStore(os.path.join(folder, "store"), -1), rank, ranks, LOOPBACK, reply, None)
-        function, args = pickle.loads(pipe.recv_bytes())
+        function, args = _unpacked(pipe.recv_bytes())
         result = function(*args)
         reply(None, None if rank else result)
     except BaseException as error:

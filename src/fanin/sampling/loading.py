@@ -32,6 +32,8 @@ class Loader(ABC):
         pin_memory: gather each batch into page-locked memory, from which a GPU copies while it computes.
         device: where the batches are delivered.
         transform: applied to each batch.
+        share: (rank, ranks), for data-parallel training: take only that slice of each batch's inputs, which
+            may be empty. With the same `seed`, the ranks together take each input once.
         persistent_workers: has no effect, since threads start at once.
     """
 
@@ -53,7 +55,11 @@ class Loader(ABC):
         pin_memory: bool = False,
         device: torch.device | str | int | None = None,
         transform: Callable[[Any], Any] | None = None,
+        share: tuple[int, int] = (0, 1),
     ) -> None:
+        if len(share) != 2 or not 0 <= share[0] < share[1]:
+            raise ValueError(f"share must be (rank, ranks), with the rank below the ranks, not {share}")
+        self.share = share
         self.num_inputs, self.shuffle, self.drop_last = num_inputs, shuffle, drop_last
         self.batch_size = at_least(1, "batch_size", batch_size)
         self.seed = None if seed is None else at_least(0, "seed", seed)
@@ -90,7 +96,9 @@ class Loader(ABC):
 
         def prepare(number: int) -> Any:
             inputs = order[number * self.batch_size : (number + 1) * self.batch_size]
-            return self._prepared(self.sample(torch.tensor(inputs, device="cpu"), _random(key, number + 1)))
+            rank, ranks = self.share
+            own = torch.tensor(inputs, device="cpu").tensor_split(ranks)[rank]
+            return self._prepared(self.sample(own, _random(key, number * ranks + rank + 1)))
 
         batches = self._in_background(prepare) if self.num_workers else map(prepare, range(len(self)))
         return map(self._delivered, batches)
