@@ -10,6 +10,7 @@ from fanin.training.settings import Settings
 
 if TYPE_CHECKING:
     from fanin.training.loop import Run
+    from fanin.training.problem import Problem
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +33,12 @@ def _widths(text: str) -> tuple[int, ...]:
     return tuple(sorted({int(word.lstrip("dD")) for word in words}))
 
 
-def check(given: dict[str, Any], settings: Settings) -> None:
+def check(given: dict[str, Any], problem: Problem, settings: Settings) -> None:
+    """Before a folder is made or a rank is started."""
+    if settings.gist is not None:
+        from fanin.training.gist import model_without_weights
+
+        model_without_weights(problem, settings)
     for name in ("local_steps", "gist_widths"):
         if name in given and settings.gist is None:
             raise ValueError(f"--{name.replace('_', '-')} needs --gist, the number of sub-models")
@@ -46,6 +52,6 @@ def report(settings: Settings, run: Run) -> dict[str, Any]:
 
     assert isinstance(run, GistRun)
     note = f"{settings.gist} sub-models, {run.rounds:,} rounds of {settings.local_steps} steps"
-    if run.ranks > 1:
-        note += f", on {run.ranks} ranks, which sent {run.bytes_sent / 2**20:,.1f} MiB"
-    return {"rounds": run.rounds, "ranks": run.ranks, "bytes_sent": run.bytes_sent, "notes": {"GIST": note}}
+    if run.bytes_sent:
+        note += f"; the ranks sent {run.bytes_sent / 2**20:,.1f} MiB"
+    return {"rounds": run.rounds, "bytes_sent": run.bytes_sent, "notes": {"GIST": note}}

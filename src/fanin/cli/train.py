@@ -171,7 +171,7 @@ def settings_for(
     from fanin.training.defaults import choose_settings
 
     settings = choose_settings(problem, whole_graph=arguments.whole_graph, **given)
-    gist.check(given, settings)
+    gist.check(given, problem, settings)
     if "batch_size" in given and settings.sampler is None and problem.level != "graph":
         kinds = " or ".join(f"--{name}" for name in SAMPLERS)
         raise ValueError(f"--batch-size needs {kinds}; without one, each step takes the whole graph")
@@ -205,7 +205,8 @@ def in_folder(
                 f"go on with: fanin train --resume {shlex.quote(str(folder.path))}"
             ) from None
         result = result_of(problem, settings, finished) | {"run": str(folder.path), "resumed_after": done}
-        result = (about_ranks or {}) | result
+        if about_ranks is not None:
+            result = about_ranks | result | {"notes": about_ranks["notes"] | result.get("notes", {})}
         folder.finish(result)
     return result
 

@@ -6,28 +6,26 @@ import itertools
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 
 from fanin.distributed import gist, rank, ranks
+from fanin.distributed.messages import broadcast_json
 from fanin.graph import Graph
 from fanin.training.devices import find_device, seeded
 from fanin.training.loop import OnEpoch, Run, Trainer, fit
 from fanin.training.networks import new_model
+from fanin.training.parallel import shared_score
 from fanin.training.problem import Prepared, Problem
-from fanin.training.records import Checkpoint, Score, Tensors
+from fanin.training.records import Checkpoint, Epoch, Score, Tensors
 from fanin.training.runs import new_task
 from fanin.training.settings import Settings
 from fanin.training.tasks import PreparedTask
 
-T = TypeVar("T")
-
-_FEWEST_STOPS = 10
 _SHARE_OF_MEMORY = 0.25  # weights or activations that need more go to mapped files
 _BLOCK_VALUES, _NARROWEST_BLOCK = 1 << 25, 256
 
@@ -37,7 +35,6 @@ class GistRun(Run):
     """Only rank 0's `model` has weights."""
 
     rounds: int
-    ranks: int
     bytes_sent: int
     """Of blocks, between all ranks, since this call began."""
 
@@ -58,12 +55,11 @@ class GistTrainer(Trainer):
         self.rounds = gist.Rounds(model, settings.gist, seed=settings.seed, widths=widths, device=device)
 
     def stops(self) -> Iterator[int]:
-        """A step of m sub-models costs 1/m of the merged model's, and does m steps' work.
+        """Ends of rounds. An epoch of m sub-models costs as little as 1/m² of one of the merged model.
 
-        So a stop every m² epochs keeps validation to its usual share of the time.
+        So a stop every m² epochs keeps validation and saving to their usual share of the time.
         """
-        epochs, last = self.settings.epochs, self._epoch
-        least = min(self.rounds.count**2, epochs // _FEWEST_STOPS)
+        epochs, last, least = self.settings.epochs, self._epoch, self.rounds.count**2
         for epoch in range(last + 1, epochs + 1):
             if epoch == epochs or (epoch - last >= least and self.steps_by(epoch) > self.steps_by(last)):
                 yield (last := epoch)
@@ -76,19 +72,18 @@ class GistTrainer(Trainer):
 
     def score(self, split: str) -> Score:
         if rank():
-            return from_rank_0(None)
+            return shared_score(None)
         with _idle_ranks_threads():
-            return from_rank_0(super().score(split))
+            return shared_score(super().score(split))
 
     def load(self, folder: Path) -> Checkpoint | None:
-        """Only rank 0 needs to see the folder."""
+        """The other ranks learn how far the run has come, and get no weights."""
         saved = None if rank() else super().load(folder)
-        told = from_rank_0(saved and dataclasses.replace(saved, weights={}, best_weights={}))
+        told = broadcast_json(saved and [asdict(saved.best), *map(asdict, saved.history)])
         if rank() == 0 or told is None:
             return saved
-        return dataclasses.replace(
-            told, weights=self.model.state_dict(), best_weights=self.model.state_dict()
-        )
+        best, *history = map(Epoch.from_dict, told)
+        return Checkpoint(history, best, 0.0, self.model.state_dict(), self.model.state_dict(), {})
 
     def optimizer_state(self) -> Tensors:
         return {}
@@ -124,7 +119,7 @@ def train_with_gist(
     task = new_task(data, settings, device)
     is_mapped = _is_too_large(sum(parameter.nbytes for parameter in model.parameters()))
     with contextlib.ExitStack() as stack:
-        if from_rank_0(is_mapped and folder is None):  # or the best weights would be copied in memory
+        if broadcast_json(is_mapped and folder is None):  # or the best weights would be copied in memory
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fanin-")))
         if rank() == 0:
             with seeded(settings.seed, device):
@@ -132,11 +127,9 @@ def train_with_gist(
             model.to("cpu" if settings.streams else device)
         trainer = GistTrainer(model, task, settings)
         run = fit(model, task, settings, on_epoch, folder=folder, trainer=lambda *_: trainer)
-    rounds, sent = (
-        -(-trainer.steps_by(run.history[-1].number) // settings.local_steps),
-        trainer.rounds.bytes_sent,
-    )
-    return GistRun(**vars(run) | {"storage": task.storage}, rounds=rounds, ranks=ranks(), bytes_sent=sent)
+    rounds = -(-trainer.steps_by(run.history[-1].number) // settings.local_steps)
+    run = dataclasses.replace(run, storage=task.storage)
+    return GistRun(**vars(run), rounds=rounds, bytes_sent=trainer.rounds.bytes_sent)
 
 
 def model_without_weights(problem: Problem, settings: Settings) -> nn.Module:
@@ -163,14 +156,6 @@ def in_blocks(
         directory=tempfile.gettempdir() if _is_too_large(activations) else None,
         device=find_device(settings.device),
     )
-
-
-def from_rank_0(value: T | None) -> T:
-    """Rank 0's value, on every rank."""
-    box = [value]
-    if ranks() > 1:
-        dist.broadcast_object_list(box, device=torch.device("cpu"))
-    return box[0]  # type: ignore[return-value]
 
 
 def _is_too_large(size: int) -> bool:
