@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,7 @@ from fanin.io.table import simplified
 from fanin.training.columns import MOST_DEVIATIONS, ColumnEncoding, Numbers, Terms, fit_column
 
 _MOST_SPARSE_DENSITY = 0.25
+_NONE = "none (name their file with --features)"
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Encoding:
             if (found := given.get(column.name, given.get(simplified(column.name)))) is None:
                 names = [each.name for each in features.columns]
                 raise ValueError(
-                    f"the model needs the feature {column.name!r}; the data has {names or 'none'}"
+                    f"the model needs the feature {column.name!r}; the data has {names or _NONE}"
                 )
             blocks.append(column.encode(found) * np.float32(len(self.columns) ** -0.5))
         if self.embedded:
@@ -88,7 +90,7 @@ class Encoding:
             matrix = scipy.sparse.csr_array(matrix, copy=True)
             matrix.resize(matrix.shape[0], self.matrix_width)
         if matrix is None or matrix.shape[1] != self.matrix_width:
-            found = "none" if matrix is None else f"{matrix.shape[1]:,}"
+            found = _NONE if matrix is None else f"{matrix.shape[1]:,}"
             raise ValueError(
                 f"the model needs a matrix of {self.matrix_width:,} features; the data has {found}"
             )
@@ -102,15 +104,20 @@ class Encoding:
 
     def _own_inputs(self, keys: np.ndarray) -> Matrix:
         """A vertex that is new has none, and is known by its neighbours alone."""
-        place = {key: position for position, key in enumerate(self.embedded)}
-        places = np.array([place.get(key, -1) for key in keys], np.int64)
+        places = positions(self.embedded, keys)
         if not (known := places >= 0).any():
             raise ValueError(
                 "the model learned an embedding for each vertex in place of features, and the data has none "
-                f"of those vertices (such as {self.embedded[0]!r}); it predicts only on graphs that share some"
+                f"of those vertices (such as {self.embedded[0]!r}); it needs a graph that shares some"
             )
         parts = (np.ones(known.sum(), np.float32), places[known], np.append(0, known.cumsum()))
         return scipy.sparse.csr_array(parts, (len(keys), len(self.embedded)))
+
+
+def positions(known: Iterable[str], wanted: Iterable[str]) -> np.ndarray:
+    """Where each of `wanted` is among `known`, or -1."""
+    place = {key: position for position, key in enumerate(known)}
+    return np.array([place.get(key, -1) for key in wanted], np.int64)
 
 
 def csr_tensor(matrix: scipy.sparse.csr_array) -> Tensor:

@@ -1,6 +1,6 @@
 """Tasks with a label for each graph of a collection."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -40,11 +40,11 @@ class Collection:
         x = take_rows(self.x, vertices).to(device)
         return x, Graph(ends.to(device), len(vertices)), sizes.to(device), *values
 
-    def in_pieces(self, graphs: Tensor, run: Callable[[Tensor], Tensor]) -> Tensor:
-        """`run` of these graphs, with a bounded number of vertices in memory."""
+    def in_pieces(self, model: nn.Module, graphs: Tensor) -> Tensor:
+        """`run`, with a bounded number of vertices in memory."""
         piece = self.sizes[graphs].cumsum(0) // _VERTICES_AT_ONCE
         counts = piece.unique_consecutive(return_counts=True)[1].tolist()
-        return torch.cat([run(some).cpu() for some in graphs.split(counts)])
+        return torch.cat([self.run(model, some).cpu() for some in graphs.split(counts)])
 
 
 def _ranges(starts: Tensor, lengths: Tensor) -> Tensor:
@@ -74,4 +74,4 @@ class GraphTask(PreparedTask):
         return model, *self.collection.arguments(self.rows["train"][: self.settings.batch_size], "cpu")
 
     def outputs(self, model: nn.Module, split: str) -> Tensor:
-        return self.collection.in_pieces(self.rows[split], lambda some: self.collection.run(model, some))
+        return self.collection.in_pieces(model, self.rows[split])

@@ -1,5 +1,6 @@
 """The model for a problem and its settings, and its outputs on a whole graph."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -33,6 +34,17 @@ def new_model(problem: Problem, settings: Settings) -> nn.Module:
     else:
         model = _encoder(problem, settings, len(problem.names))
     return model.to(dtype_of(settings))
+
+
+def embedder(model: nn.Module) -> nn.Module:
+    """The model without its last layer, on the same weights. A stack of one layer keeps it."""
+    twin = copy.copy(model)
+    twin._modules = dict(model._modules)
+    if isinstance(twin, LayerStack):
+        twin.convs = twin.convs[:-1] or twin.convs
+    else:
+        twin.add_module("last" if isinstance(twin, Readout) else "output_map", nn.Identity())
+    return twin
 
 
 def dtype_of(settings: Settings) -> torch.dtype:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fanin.io.dataset import SPLITS, Attributes, Column, Dataset, Target
 from fanin.training import edges as listing
-from fanin.training.features import Encoding
+from fanin.training.features import Encoding, positions
 from fanin.training.pairs import split_links, type_starts
 from fanin.training.problem import Inputs, Prepared, Problem
 from fanin.training.splits import complete_splits, strata_of
@@ -76,9 +76,16 @@ def prepare(
     return dataclasses.replace(prepared, problem=dataclasses.replace(problem, fingerprint=_digest(prepared)))
 
 
-def inputs_of(problem: Problem, dataset: Dataset) -> Inputs:
+def inputs_of(problem: Problem, dataset: Dataset, model: str) -> Inputs:
     """Any dataset, with all its edges, treated as the problem's own was."""
-    weighted = problem.weight_scale is not None
+    weighted = problem.weight_scale is not None and model == "gcn"
+    if model == "ggnn" and problem.edge_types:
+        if dataset.edge_type is None:
+            raise ValueError("the model was trained with edge types, and the data has none")
+        if new := set(dataset.edge_type.categories or ()) - set(problem.edge_types):
+            raise ValueError(f"the model was trained with no edge of the type {min(new)!r}")
+    if model != "gin":
+        problem = dataclasses.replace(problem, edge_features=None)
     if weighted and dataset.edge_weight is None:
         raise ValueError("the model was trained with edge weights, and the data has none")
     if problem.level == "graph" and dataset.node_graph is None:
@@ -122,13 +129,15 @@ def _training_vertices(problem: Problem, dataset: Dataset, training: np.ndarray)
 
 def _with_encodings(problem: Problem, dataset: Dataset, edges: listing.Edges, is_seen: np.ndarray) -> Problem:
     rows, attributes, changes = np.flatnonzero(is_seen), _node_features(problem, dataset, edges), {}
-    bare = [key for kind in dataset.node_types if not kind.features for key in _keys(dataset, kind.name)]
+    bare = [
+        key for kind in dataset.node_types if not kind.features for key in vertex_keys(dataset, kind.name)
+    ]
     features = Encoding.fit(attributes, rows, bare)
     if not features.width and problem.level == "graph":
         problem = dataclasses.replace(problem, uses_degrees=True)
         features = Encoding.fit(_node_features(problem, dataset, edges), rows)
     elif not features.width:
-        features = Encoding.fit(Attributes(), rows, _keys(dataset).tolist())
+        features = Encoding.fit(Attributes(), rows, vertex_keys(dataset).tolist())
     if dataset.edge_type is not None and problem.level != "link":
         changes = {"edge_types": dataset.edge_type.categories}
     on_edges = None
@@ -139,15 +148,14 @@ def _with_encodings(problem: Problem, dataset: Dataset, edges: listing.Edges, is
 
 
 def _inputs(problem: Problem, dataset: Dataset, edges: listing.Edges) -> Inputs:
-    keys = _keys(dataset) if problem.features.embedded else None
+    keys = vertex_keys(dataset) if problem.features.embedded else None
     x, further = problem.features.encode(_node_features(problem, dataset, edges), keys), {}
     if edges.weight is not None and problem.weight_scale is not None:
         weight = (edges.weight.astype(np.float64) * problem.weight_scale).astype(np.float32)
         listing.check_degrees(edges._replace(weight=weight), dataset.node_ids, dataset.locate_edge)
         further["edge_weight"] = torch.from_numpy(weight)
     if problem.edge_types and dataset.edge_type is not None:
-        place = {name: position for position, name in enumerate(problem.edge_types)}
-        codes = np.array([place.get(name, -1) for name in dataset.edge_type.categories or ()], np.int64)
+        codes = positions(problem.edge_types, dataset.edge_type.categories or ())
         further["edge_type"] = torch.from_numpy(codes[dataset.edge_type.values[edges.listed]])
     if problem.edge_features is not None:
         further["edge_attr"] = problem.edge_features.encode(_edge_features(dataset))[edges.listed]
@@ -175,7 +183,7 @@ def _edge_features(dataset: Dataset) -> Attributes:
     return dataclasses.replace(dataset.edge_features, columns=tuple(columns))
 
 
-def _keys(dataset: Dataset, only: str | None = None) -> np.ndarray:
+def vertex_keys(dataset: Dataset, only: str | None = None) -> np.ndarray:
     """What a vertex is known by in other files: its id, after its type if it has one."""
     kinds = [kind for kind in dataset.node_types if only in (None, kind.name)]
     typed = [f"{kind.name}:" + dataset.node_ids[kind.start : kind.stop] for kind in kinds]

@@ -1,0 +1,122 @@
+"""Apply a run's best model, and write a table keyed by the ids in your files.
+
+It has a row for each node or graph, with the predicted label and its scores, or the predicted number.
+A run that learned links proposes new ones, or scores those of --pairs.
+DATA may be another graph than the one trained on, or the same one with new vertices and edges.
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fanin.cli import reading
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from fanin.io import Dataset
+    from fanin.training.prediction import Columns, Predictor
+
+SUMMARY = "write a saved run's predictions or embeddings as a table"
+EXAMPLE = "fanin predict runs/people --out predictions.csv"
+
+_TOP = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a folder from `fanin train`")
+    add("data", nargs="?", metavar="DATA", help="a FILE or DIR (default: the data that was trained on)")
+    add("--out", type=Path, required=True, metavar="FILE", help="a .csv, .tsv or .parquet file")
+    add("--id", action="append", metavar="ID", help="only for this vertex or graph (repeatable)")
+    add("--device", default="auto", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--embeddings", action="store_true", help="write each one's vector instead")
+    add("--pairs", type=Path, metavar="FILE", help="links: score the pairs of this edge list")
+    add("--top", type=int, metavar="N", help=f"links: propose so many for each vertex (default: {_TOP})")
+    reading.add_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    from fanin.io import write_table
+
+    _check(arguments)
+
+    from fanin.training.prediction import Predictor
+
+    predictor = Predictor(arguments.run, arguments.device)
+    dataset = predictor.read(arguments.data, **reading.options(arguments))
+    kind, columns = _table(arguments, predictor, dataset)
+    write_table(arguments.out, columns)
+    return {
+        "out": str(arguments.out),
+        "kind": kind,
+        "rows": len(next(iter(columns.values()))),
+        "columns": list(columns),
+        "task": predictor.problem.task,
+        "epoch": predictor.epoch,
+        "nodes": dataset.num_nodes,
+        "new_nodes": predictor.count_new(dataset),
+    }
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    """What can be known to fail before any work is done."""
+    from fanin.io.writing import SUFFIXES
+
+    out = arguments.out
+    if out.suffix.lower() not in SUFFIXES:
+        raise ValueError(f"--out {out} must end in one of {', '.join(SUFFIXES)}")
+    if not out.parent.is_dir():
+        raise FileNotFoundError(f"--out: there is no folder {out.parent}")
+    if arguments.top is not None and arguments.top < 1:
+        raise ValueError(f"--top must be at least 1, got {arguments.top}")
+    if arguments.pairs and arguments.id:
+        raise ValueError("--pairs already says which vertices are meant, so it takes no --id")
+
+
+def _table(arguments: argparse.Namespace, predictor: Predictor, dataset: Dataset) -> tuple[str, Columns]:
+    from tqdm import tqdm
+
+    if arguments.embeddings:
+        return "embeddings", predictor.embeddings(dataset, arguments.id)
+    if arguments.pairs:
+        return "scores of pairs", predictor.pair_scores(dataset, _read_pairs(arguments.pairs, dataset))
+    if arguments.top or predictor.problem.level == "link":
+
+        def progress(blocks: range) -> Any:
+            return tqdm(blocks, unit="block", leave=False, disable=None)
+
+        return "proposed links", predictor.new_links(dataset, arguments.top or _TOP, arguments.id, progress)
+    return "predictions", predictor.labels(dataset, arguments.id)
+
+
+def _read_pairs(file: Path, dataset: Dataset) -> np.ndarray:
+    from fanin.io import read_dataset
+    from fanin.training.features import positions
+    from fanin.training.preparing import vertex_keys
+
+    listed = read_dataset(file, weight_column="none", type_column="none")
+    pairs = positions(vertex_keys(dataset), listed.node_ids)[listed.edge_index]
+    if (pairs < 0).any():
+        edge, end = divmod(int((pairs.T < 0).argmax()), 2)
+        unknown = listed.node_ids[listed.edge_index[end, edge]]
+        raise ValueError(f"{listed.locate_edge(edge)}: {unknown!r} is not a vertex of the graph")
+    return pairs
+
+
+def describe(result: dict[str, Any]) -> str:
+    names = result["columns"]
+    shown = ", ".join(names if len(names) <= 6 else [*names[:4], "...", names[-1]])
+    lines = [
+        f"Model       {result['task']}, from epoch {result['epoch']}",
+        f"Wrote       {result['rows']:,} {result['kind']} to {result['out']}",
+        f"Columns     {shown}",
+    ]
+    if result["new_nodes"]:
+        lines.append(
+            f"New nodes   {result['new_nodes']:,} have no embedding, and are known by their neighbours"
+        )
+    return "\n".join(lines)
