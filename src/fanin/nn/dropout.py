@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fanin.graph import Graph
 from fanin.native import memory, threads
 from fanin.native.code import Block, Function
 from fanin.native.jit import Kernel
@@ -54,6 +55,16 @@ def drop(x: Tensor, rate: float, ids: Tensor | None = None) -> Tensor:
     if not is_sparse:
         return values
     return torch.sparse_csr_tensor(x.crow_indices(), x.col_indices(), values, x.shape, check_invariants=False)
+
+
+def row_ids(graph: Any, renumbered_from: Tensor | None = None) -> Tensor | None:
+    """The ids that a graph's vertices have in the graph that it was cut or renumbered from, if it was.
+
+    A graph that has just been renumbered is told its `renumbered_from`, once.
+    """
+    if type(graph) is Graph:
+        return graph.derived("ids before renumbering", lambda: renumbered_from)
+    return getattr(graph, "nodes", None)
 
 
 class _Drop(torch.autograd.Function):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fanin.graph import Graph, as_graph
 from fanin.graph.view import View
 from fanin.nn import GATConv, GCNConv, SAGEConv
-from fanin.nn.dropout import drop
+from fanin.nn.dropout import drop, row_ids
 from fanin.nn.pooled import pooled
 from fanin.nn.views import gathered
 
@@ -58,8 +58,7 @@ class LayerStack(nn.Module, ABC):
         if edge_weight is not None and not isinstance(self, GCN):
             raise ValueError(f"{type(self).__name__} takes no edge weights")
         weights = () if edge_weight is None else (edge_weight,)
-        # A shard's rows are dropped as they would be in the whole graph.
-        ids = getattr(graph, "nodes", None)
+        ids = row_ids(graph)
         if not isinstance(graph, list):
             graph = [graph if isinstance(graph, View) else as_graph(graph, x.shape[0])] * len(self.convs)
         for depth, (conv, edges) in enumerate(zip(self.convs, graph, strict=True)):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fanin.io.dataset import Attributes, Matrix
-from fanin.io.table import simplified
+from fanin.io.names import simplified
 from fanin.training.columns import MOST_DEVIATIONS, ColumnEncoding, Numbers, Terms, fit_column
 
 _MOST_SPARSE_DENSITY = 0.25

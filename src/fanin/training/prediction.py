@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,9 @@ class Predictor:
             model.load_state_dict(checkpoint.best_weights, assign=True)
         except RuntimeError as error:
             raise ValueError(f"the weights in {folder} do not fit its settings: {error}") from error
-        self.model = model.requires_grad_(False).eval().to(find_device(device))
-        self.forward: Forward = forward_for(self.settings)
+        home = find_device("cpu" if self.settings.streams else device)
+        self.model = model.requires_grad_(False).eval().to(home)
+        self.forward: Forward = forward_for(replace(self.settings, device=device))
 
     def read(self, path: str | os.PathLike[str] | None = None, **options: Any) -> Dataset:
         """Reads other data as the run's own was read; by default, that again. `options` win."""

@@ -6,10 +6,11 @@ import torch
 
 from fanin.graph import Graph
 from fanin.graph.table import take_rows
+from fanin.nn.dropout import row_ids
 from fanin.training.problem import Prepared, Problem
 from fanin.training.settings import Settings
 
-# Rough seconds. They are not measured, since the choice changes dropout's masks, and a seed must repeat.
+# Rough seconds. They are not measured, since the choice changes how sums round, and a seed must repeat.
 _TO_START, _TO_OPTIMIZE_AN_EDGE = 2.0, 150e-9
 _SAVED_ON_A_VALUE = {"cpu": 7e-12, "cuda": 0.2e-12}
 # Forward, backward and validation.
@@ -29,6 +30,7 @@ def optimized(graph: Graph, data: Prepared) -> tuple[Graph, Prepared, str | None
     if relabeled is result:
         return result, data, summary
     old = old_ids.cpu()
+    row_ids(relabeled, old)
     new = old.argsort()
     x, edge_index = take_rows(data.inputs.x, old), new[data.inputs.edge_index]
     inputs = dataclasses.replace(data.inputs, x=x, edge_index=edge_index)
