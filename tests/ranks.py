@@ -9,7 +9,7 @@ import time
 import torch.distributed as dist
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["pytest", "torch._dynamo", "torch_geometric", "fanin.distributed", "numba"])
+CONTEXT.set_forkserver_preload(["pytest", "fanin.training.parallel", "fanin.sampling", "fanin.cli"])
 SECONDS = 120
 
 

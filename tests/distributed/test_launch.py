@@ -76,7 +76,7 @@ def test_bad_arguments_are_named(monkeypatch):
         launch(print, 2)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", ["raise", "kill", "sleep"])
 def test_launch_names_the_rank_and_the_cause(fault, monkeypatch):
     fork_ranks(monkeypatch)
     with pytest.raises(RankError, match=FAULTS[fault]) as caught:
@@ -98,6 +98,17 @@ def test_the_others_notice_that_rank_0_is_frozen(tmp_path):
     assert (status, "rank 0 has not answered" in errors) == (1, True)
 
 
+def cross():
+    groups = [dist.new_group(), dist.new_group()]
+    dist.barrier(groups[rank()])
+
+
+def test_ranks_that_wait_for_each_other_are_named(monkeypatch):
+    fork_ranks(monkeypatch)
+    with pytest.raises(RankError, match=r"waited for each other.*rank 0 at .* in cross; rank 1 at"):
+        launch(impatient, 2, cross)
+
+
 def test_a_rank_that_ends_early_is_named(monkeypatch):
     fork_ranks(monkeypatch)
     with pytest.raises(RankError, match="rank 1 ended early"):
@@ -113,6 +124,9 @@ def dawdle():
     if rank() == 1:
         # Like METIS, this keeps every other Python thread from running.
         ctypes.PyDLL(None).sleep(3)
+        deadline = time.monotonic() + 3
+        while time.monotonic() < deadline:
+            pass
     dist.barrier()
 
 

@@ -15,7 +15,7 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from fanin.distributed.links import connect
+from fanin.distributed.links import addresses, connect, publish
 from fanin.distributed.watch import Fault, Watch, failure, patience
 
 LOOPBACK = "127.0.0.1"
@@ -44,7 +44,7 @@ def join() -> None:
         return
     store, rank, ranks = next(dist.rendezvous("env://", timeout=datetime.timedelta(seconds=patience())))
     launcher = os.getppid() if dist.is_torchelastic_launched() else None
-    enter(store, rank, ranks, _own_address(ranks), _print, launcher)
+    enter(store, rank, ranks, _own_address(store, rank, ranks), _print, launcher)
     show = sys.excepthook
 
     def show_and_tell(kind: Any, error: BaseException, trace: Any) -> None:
@@ -64,9 +64,9 @@ def enter(
 ) -> None:
     """Starts the watch and the process group, which listen only on the interface that has this address."""
     global _watch
-    for name, addresses in psutil.net_if_addrs().items():
-        if any(each.address == address for each in addresses):
-            if ipaddress.ip_address(address).is_loopback:
+    for name, found in psutil.net_if_addrs().items():
+        if any(each.address == address for each in found):
+            if _is_loopback(address):
                 os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = name
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
     if ranks > 1:
@@ -94,20 +94,36 @@ def _print(fault: Fault) -> None:
     os.write(2, f"fanin: error: {fault.message}\n".encode(errors="replace"))
 
 
-def _own_address(ranks: int) -> str:
+def _own_address(store: dist.Store, rank: int, ranks: int) -> str:
     """Where the other ranks can reach this one."""
     if os.environ.get("LOCAL_WORLD_SIZE") == str(ranks):
         return LOOPBACK
-    if chosen := os.environ.get("GLOO_SOCKET_IFNAME", "").split(",")[0]:
-        found = sorted(psutil.net_if_addrs().get(chosen, []), key=lambda each: each.family)
-        for each in found:
-            if each.family in (socket.AF_INET, socket.AF_INET6):
-                return each.address
-        raise ValueError(f"GLOO_SOCKET_IFNAME names {chosen}, but no such interface has an address here")
-    master = os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]
-    routes = socket.getaddrinfo(*master, type=socket.SOCK_DGRAM)
+    chosen = os.environ.get("GLOO_SOCKET_IFNAME", "").split(",")[0]
+    address = _address_of(chosen) if chosen else _address_toward(os.environ["MASTER_ADDR"])
+    publish(store, rank, address)
+    # On many machines their own name means loopback, so the first node has to see where the others are.
+    if _is_loopback(address) and not chosen:
+        for other in addresses(store, ranks, patience()):
+            if not _is_loopback(other):
+                return _address_toward(other)
+    return address
+
+
+def _address_of(interface: str) -> str:
+    for each in sorted(psutil.net_if_addrs().get(interface, []), key=lambda each: each.family):
+        if each.family in (socket.AF_INET, socket.AF_INET6):
+            return each.address
+    raise ValueError(f"GLOO_SOCKET_IFNAME names {interface}, but no such interface has an address here")
+
+
+def _address_toward(host: str) -> str:
+    routes = socket.getaddrinfo(host, os.environ["MASTER_PORT"], type=socket.SOCK_DGRAM)
     family, kind, _, _, target = min(routes, key=lambda route: route[0])
     # Connecting a datagram socket only picks the route; nothing is sent.
     with socket.socket(family, kind) as probe:
         probe.connect(target)
         return str(probe.getsockname()[0])
+
+
+def _is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address).is_loopback

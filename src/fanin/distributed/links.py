@@ -53,6 +53,20 @@ def connect(
     return links, word
 
 
+def addresses(store: dist.Store, ranks: int, seconds: float) -> list[str]:
+    """What each rank has given to `publish`."""
+    deadline, missing = time.monotonic() + seconds, list(range(ranks))
+    while missing := [rank for rank in missing if not store.check([f"fanin/address/{rank}"])]:
+        if time.monotonic() > deadline:
+            raise _absence(missing)
+        time.sleep(_RETRY_SECONDS)
+    return [store.get(f"fanin/address/{rank}").decode() for rank in range(ranks)]
+
+
+def publish(store: dist.Store, rank: int, address: str) -> None:
+    store.set(f"fanin/address/{rank}", address)
+
+
 def named(ranks: list[int]) -> str:
     return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}"
 

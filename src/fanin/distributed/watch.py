@@ -15,6 +15,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
+import psutil
 import torch.distributed as dist
 
 from fanin.distributed.links import Link, named
@@ -65,8 +66,8 @@ class Watch:
         self.set_patience(patience())
         # In ticks and not by the clock, so that a run that is suspended as a whole can go on.
         self._silent_ticks = dict.fromkeys(links, 0)
-        self._idle_ticks = 0
-        self._idle: dict[int, dict[str, Any]] = {}
+        self._idle_ticks, self._work_of_children, self._has_asked = 0, 0.0, False
+        self._heard: dict[int, dict[str, Any]] = {}
         self._ended: list[int] = []
         self._closed, self._stopping = threading.Event(), threading.Lock()
         self._pulse = Pulse([link.socket for link in links.values()], _PULSE_SECONDS)
@@ -139,6 +140,8 @@ class Watch:
     def _read(self, rank: int) -> None:
         try:
             messages = self._links[rank].receive()
+        except BlockingIOError:
+            return
         except (OSError, ValueError):
             self._stop(Fault(rank, f"rank {rank} died: it was killed, crashed or ran out of memory"))
         self._silent_ticks[rank] = 0
@@ -150,7 +153,7 @@ class Watch:
                 self._ended.append(rank)
                 del self._silent_ticks[rank]
                 return
-            self._idle[rank] = message["idle"]
+            self._heard[rank] = message["idle"]
 
     def _check_silence(self) -> None:
         if self._launcher not in (None, os.getppid()):
@@ -162,14 +165,36 @@ class Watch:
                 self._stop(Fault(rank, f"{silence}: it is frozen, or its machine or the network is down"))
 
     def _check_progress(self, is_idle: bool) -> None:
-        """A run hangs when no rank has computed for long, and one of them waits for another."""
+        """Once rank 0 has long been idle, it keeps asking the others whether they have too."""
         self._idle_ticks = self._idle_ticks + 1 if is_idle else 0
+        if self._idle_ticks * self._tick >= self._patience and self._works_unseen():
+            self._idle_ticks = 0
         state = _main_thread() if self._idle_ticks * self._tick >= self._patience else {}
-        if self._rank and self._silent_ticks and state != self._idle.get(self._rank, {}):
-            self._tell(idle=state)
-        self._idle[self._rank] = state
-        states = {rank: self._idle.get(rank, {}) for rank in (0, *self._silent_ticks)}
-        if self._rank or not all(states.values()) or not any(each["waits"] for each in states.values()):
+        if self._rank:
+            if self._heard.pop(0, None) is not None:
+                self._tell(idle=state)
+        elif not state:
+            self._heard.clear()
+            self._has_asked = False
+        elif not self._has_asked or self._heard.keys() >= self._silent_ticks.keys():
+            if self._has_asked:
+                self._judge({0: state} | {rank: self._heard.pop(rank) for rank in sorted(self._silent_ticks)})
+            self._has_asked = True
+            self._tell(idle={})
+
+    def _works_unseen(self) -> bool:
+        """Whether it waits for a disk, or processes of its own, such as a loader's, have computed."""
+        process, before = psutil.Process(), self._work_of_children
+        try:
+            self._work_of_children = sum(child.cpu_times().user for child in process.children(recursive=True))
+        except psutil.Error:
+            return True
+        has_worked = abs(self._work_of_children - before) > _IDLE_SHARE_OF_A_CORE * self._patience
+        return has_worked or process.status() == psutil.STATUS_DISK_SLEEP
+
+    def _judge(self, states: dict[int, dict[str, Any]]) -> None:
+        """A run hangs when no rank has worked for long, and one of them waits for another."""
+        if not all(states.values()) or not any(each["waits"] for each in states.values()):
             return
         advice = f"for {self._patience:g} s (FANIN_TIMEOUT sets how long)"
         for rank, each in states.items():
