@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fanin import distributed as distributed
+    from fanin import io as io
     from fanin import nn as nn
     from fanin import traffic as traffic
     from fanin.aggregation import aggregate as aggregate
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from fanin.caches import empty_cache as empty_cache
     from fanin.compiler import vertex_program as vertex_program
     from fanin.graph import Graph as Graph
+    from fanin.io.pyg import read as read
     from fanin.nn.acceleration import accelerate as accelerate
     from fanin.nn.acceleration import restore as restore
     from fanin.nn.explanation import explain as explain
@@ -29,11 +31,12 @@ _HOMES = {
     "aggregate": "fanin.aggregation",
     "empty_cache": "fanin.caches",
     "explain": "fanin.nn.explanation",
+    "read": "fanin.io.pyg",
     "restore": "fanin.nn.acceleration",
     "use_backend": "fanin.backends.selection",
     "vertex_program": "fanin.compiler",
 }
-_PACKAGES = ("distributed", "graph", "nn", "sampling", "traffic")
+_PACKAGES = ("distributed", "graph", "io", "nn", "sampling", "traffic")
 __all__ = [*_HOMES, "nn"]
 
 

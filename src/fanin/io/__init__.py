@@ -4,6 +4,7 @@ from fanin.io.dataset import Attributes, Column, Dataset, NodeType, Target
 from fanin.io.folder import NodeData, read_folder
 from fanin.io.options import Options
 from fanin.io.reader import read_dataset
+from fanin.io.writing import write_table
 
 __all__ = [
     "Attributes",
@@ -15,4 +16,5 @@ __all__ = [
     "Target",
     "read_dataset",
     "read_folder",
+    "write_table",
 ]

@@ -1,25 +1,16 @@
 """A folder with `edges.csv`, `features.npz` and `labels.csv`."""
 
-import logging
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse
 
-from fanin.io.features import Features, read_features
-from fanin.io.labels import read_labels
-from fanin.io.table import Table, whole_number
-
-_FILES = ("edges.csv", "features.npz", "labels.csv")
-_EDGE_COLUMNS = {
-    "source": ("src", "from", "sourceid", "sourcenode", "fromnodeid", "node1", "id1"),
-    "target": ("dst", "dest", "destination", "to", "targetid", "targetnode", "tonodeid", "node2", "id2"),
-}
-_log = logging.getLogger(__name__)
+from fanin.io.dataset import SPLITS
+from fanin.io.discovery import STANDARD_FILES
+from fanin.io.features import Features
+from fanin.io.reader import read_dataset
 
 
 @dataclass(frozen=True)
@@ -48,43 +39,33 @@ def read_folder(folder: str | os.PathLike[str], *, directed: bool = False) -> No
     round it is listed. Directed edges count as listed. Bad contents raise a `ValueError` that names the
     file and, for a table, the line.
     """
-    edges_path, features_path, labels_path = _find_files(Path(folder))
-    x = read_features(features_path)
-    num_nodes = x.shape[0]
-    parse_node = partial(_parse_node, num_nodes)
-    y, classes, splits = read_labels(labels_path, num_nodes, parse_node)
-    edge_index = _read_edges(edges_path, parse_node)
-    return NodeData(x, edge_index if directed else _undirected(edge_index, num_nodes), y, classes, splits)
+    _, _, labels = _find_files(Path(folder))
+    bare = {"weight_column": "none", "type_column": "none", "edge_features": False}
+    dataset = read_dataset(folder, label_kind="classes", **bare)
+    x, target, splits = dataset.node_features.matrix, dataset.target, dataset.splits
+    if "splits" not in dataset.detected or target is None or x is None:
+        raise ValueError(f"{labels}: no column named {'split' if target else 'label'!r}")
+    for name in SPLITS:
+        if name not in splits:
+            raise ValueError(
+                f"{labels}: no labelled node has the split {name!r}; train, val and test are needed"
+            )
+    if len(np.unique(target.values[splits["train"]])) < 2:
+        raise ValueError(f"{labels}: the training nodes are all of one class (the label -1 means unlabelled)")
+    edge_index = dataset.edge_index if directed else _undirected(dataset.edge_index, dataset.num_nodes)
+    return NodeData(x, edge_index, target.values, target.names, splits)
 
 
 def _find_files(folder: Path) -> list[Path]:
-    expected = f"expected a folder with {', '.join(_FILES)}"
+    expected = f"expected a folder with {', '.join(STANDARD_FILES)}"
     if not folder.is_dir():
         raise NotADirectoryError(
             f"{folder} {'is a file' if folder.exists() else 'does not exist'}; {expected}"
         )
     present = {path.name.lower(): path for path in folder.iterdir()}
-    if missing := [name for name in _FILES if name not in present]:
+    if missing := [name for name in STANDARD_FILES if name not in present]:
         raise FileNotFoundError(f"{folder} has no {' and no '.join(missing)}; {expected}")
-    return [folder / name if (folder / name).exists() else present[name] for name in _FILES]
-
-
-def _parse_node(num_nodes: int, text: str) -> int:
-    node = whole_number(text)
-    if node is None or not 0 <= node < num_nodes:
-        hint = " (do the ids count from 1?)" if node == num_nodes else ""
-        raise ValueError(f"{text!r} is not a row of features.npz; ids run from 0 to {num_nodes - 1}{hint}")
-    return node
-
-
-def _read_edges(path: Path, parse_node: Callable[[str], int]) -> np.ndarray:
-    table = Table(path, _EDGE_COLUMNS)
-    edge_index = np.stack([table.integers(column, parse_node) for column in _EDGE_COLUMNS])
-    if not edge_index.size:
-        raise ValueError(f"{path}: the file lists no edges")
-    if table.other_columns:
-        _log.warning("%s: the columns %s are not used", path, table.other_columns)
-    return edge_index
+    return [folder / name if (folder / name).exists() else present[name] for name in STANDARD_FILES]
 
 
 def _undirected(edge_index: np.ndarray, num_nodes: int) -> np.ndarray:

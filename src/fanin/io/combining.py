@@ -1,0 +1,92 @@
+"""Making one list of edges out of several, or out of a list and its mirror image."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fanin.io import features
+from fanin.io.dataset import SPLITS, Attributes, Column, Dataset
+from fanin.io.tables.coded import Coded, joined
+
+
+def mirrored(dataset: Dataset, is_undirected: np.ndarray | bool = True, sign: int = 1) -> Dataset:
+    """With the reverse of each undirected edge after all the listed ones. A loop is its own reverse."""
+    ends, count, locate = dataset.edge_index, dataset.num_edges, dataset.locate_edge
+    twins = np.flatnonzero((ends[0] != ends[1]) & is_undirected)
+    rows = np.concatenate([np.arange(count), twins])
+    weight = dataset.edge_weight
+    return replace(
+        dataset,
+        edge_index=np.concatenate([ends, ends[::-1] if len(twins) == count else ends[::-1, twins]], axis=1),
+        is_undirected=bool(np.all(is_undirected)) and sign == 1,
+        edge_weight=None if weight is None else np.concatenate([weight, sign * weight[twins]]),
+        edge_type=dataset.edge_type and features.taken_column(dataset.edge_type, rows),
+        edge_features=features.taken(dataset.edge_features, rows),
+        edge_splits={name: np.flatnonzero(np.isin(rows, own)) for name, own in dataset.edge_splits.items()},
+        locate_edge=lambda edge: locate(edge if edge < count else int(twins[edge - count])),
+    )
+
+
+def concatenated(parts: Sequence[Dataset], node_ids: np.ndarray, edge_index: np.ndarray) -> Dataset:
+    """What the parts know about their edges, for those edges one after another. A missing weight is 1."""
+    starts = np.cumsum([0, *(part.num_edges for part in parts)])
+    locators = [part.locate_edge for part in parts]
+
+    def locate(edge: int) -> str:
+        part = int(np.searchsorted(starts, edge, "right")) - 1
+        return locators[part](edge - int(starts[part]))
+
+    weights = [
+        np.ones(part.num_edges, np.float32) if part.edge_weight is None else part.edge_weight
+        for part in parts
+    ]
+    types = [part.edge_type for part in parts]
+    if any(types) and not all(types):
+        raise ValueError(
+            f"{locate(int(starts[types.index(None)]))}: has no edge types, unlike the other files"
+        )
+    by_name = [{column.name: column for column in part.edge_features.columns} for part in parts]
+    columns = [
+        _stacked(name, [own.get(name) for own in by_name], parts)
+        for name in dict.fromkeys(itertools.chain(*by_name))
+    ]
+    splits = {
+        name: np.concatenate(rows)
+        for name in SPLITS
+        if (
+            rows := [
+                p.edge_splits[name] + at
+                for p, at in zip(parts, starts, strict=False)
+                if name in p.edge_splits
+            ]
+        )
+    }
+    return Dataset(
+        node_ids,
+        edge_index,
+        all(part.is_undirected for part in parts),
+        np.concatenate(weights) if any(part.edge_weight is not None for part in parts) else None,
+        _stacked(types[0].name, types, parts) if types[0] else None,
+        Attributes(columns=tuple(columns)),
+        splits,
+        locate,
+    )
+
+
+def _stacked(name: str, columns: Sequence[Column | None], parts: Sequence[Dataset]) -> Column:
+    pairs = list(zip(columns, parts, strict=True))
+    if all(column is None or column.categories is None for column in columns):
+        return Column(
+            name, np.concatenate([c.values if c else np.full(p.num_edges, np.nan) for c, p in pairs])
+        )
+    coded = []
+    for column, part in pairs:
+        if column and column.categories is None:
+            raise ValueError(
+                f"{name!r} is text in one file and numbers in another; pass --categorical {name!r}"
+            )
+        codes = column.values + 1 if column else np.zeros(part.num_edges, np.int64)
+        coded.append(Coded(["", *(column.categories or [] if column else [])], codes))
+    return features.categories(name, joined(coded))

@@ -1,0 +1,1 @@
+"""One reader for each format of a graph. Each gives a `Dataset`."""
