@@ -8,6 +8,8 @@ import fanin
 from fanin.nn.aggregation import aggregate, has_rule
 from tests.nn.checks import SOURCES, WIDTH, check, edges, features, twins
 
+pytestmark = pytest.mark.fused_and_not
+
 HISTOGRAM = torch.tensor([1, 3, 4, 2, 1])
 SCALERS = ["identity", "amplification", "attenuation", "linear", "inverse_linear"]
 SIZES = {"in_channels": WIDTH, "out_channels": 4}

@@ -17,6 +17,8 @@ from tests.nn.checks import (
     twins,
 )
 
+pytestmark = pytest.mark.fused_and_not
+
 NAMES = ["GATConv", "GATv2Conv", "TransformerConv"]
 COMMON = [{}, {"heads": 3}, {"heads": 2, "concat": False, "bias": False}, {"heads": 2, "aggr": "max"}]
 GAT = [{"add_self_loops": False, "negative_slope": 0.05}, {"heads": 2, "residual": True}]

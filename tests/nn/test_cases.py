@@ -7,6 +7,8 @@ from torch.testing import assert_close
 import fanin
 from fanin.nn import GATConv, GCNConv, SAGEConv
 
+pytestmark = pytest.mark.fused_and_not
+
 LAYERS = [GCNConv, SAGEConv, GATConv]
 
 

@@ -17,6 +17,8 @@ from tests.nn.checks import (
     twins,
 )
 
+pytestmark = pytest.mark.fused_and_not
+
 NETWORKS = {
     "linear": torch.nn.Linear(2 * WIDTH, 3),
     "mlp": mlp(2 * WIDTH, 8, 3),

@@ -141,7 +141,7 @@ def test_small_sums_are_left_to_pyg_and_the_report_says_so(edge_count, width, dt
     layer = fanin.accelerate(pyg.SimpleConv(aggr))
     x, edge_index = torch.ones(9, width, dtype=dtype, requires_grad=True), torch.randint(9, (2, edge_count))
     report = fanin.explain(layer, x, edge_index)
-    assert (report.layers[0].is_small, "PyG is quicker" in str(report)) == (is_small, is_small)
+    assert (report.layers[0].is_small, "unfused is quicker" in str(report)) == (is_small, is_small)
 
     def is_fused():
         return "Differentiable" in layer(x, edge_index).grad_fn.name()

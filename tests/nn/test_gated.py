@@ -2,6 +2,8 @@ import pytest
 
 from tests.nn.checks import WIDTH, check, edges, features, matrix, no_edges, twins, weights
 
+pytestmark = pytest.mark.fused_and_not
+
 
 @pytest.mark.parametrize("out_channels", [WIDTH, WIDTH + 3])
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ from torch_geometric.utils import to_edge_index
 import fanin
 from tests.nn.checks import SOURCES, WIDTH, check, edges, features, matrix, no_edges, twins, weights
 
+pytestmark = pytest.mark.fused_and_not
+
 REVERSE = {"flow": "target_to_source"}
 GCN, SGC, APPNP = ("GCNConv", WIDTH, 4), ("SGConv", WIDTH, 4, 2), ("APPNP", 3, 0.2)
 LAYERS = [

@@ -18,6 +18,8 @@ from tests.nn.checks import (
     twins,
 )
 
+pytestmark = pytest.mark.fused_and_not
+
 NETWORKS = {
     "linear": torch.nn.Linear(WIDTH, 3),
     "mlp": mlp(WIDTH, 20, 3),

@@ -16,6 +16,8 @@ from tests.nn.checks import (
     weights,
 )
 
+pytestmark = pytest.mark.fused_and_not
+
 LAYERS = [
     ("SAGEConv", {}),
     ("SAGEConv", {"aggr": "max", "bias": False}),

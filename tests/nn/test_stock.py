@@ -31,6 +31,8 @@ from tests.nn.checks import (
     weights,
 )
 
+pytestmark = pytest.mark.fused_and_not
+
 ARGUMENTS = {
     "APPNP": (2, 0.1),
     "EdgeConv": (mlp(2 * WIDTH, 4),),

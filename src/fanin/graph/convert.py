@@ -6,9 +6,10 @@ A tensor's version counter misses edits through NumPy or `.data`, so the content
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from fanin.graph.graph import Graph
@@ -18,6 +19,7 @@ from fanin.graph.sorting import same_values
 # Some code builds an equal tensor for every call, so the latest few graphs outlive theirs.
 _RECENT_GRAPHS, _RECENT_EDGES = 4, 1 << 22
 _GRAPHS_PER_TENSOR = 4
+_FEW_EDGES = 1 << 12
 
 
 class _Converted(NamedTuple):
@@ -35,11 +37,11 @@ def as_graph(edges: Any, num_nodes: Sizes = None) -> Graph:
     if isinstance(edges, Graph):
         graph = edges
     elif is_sparse(edges):
-        graph = _find_or_convert(edges, *sparse_parts(edges))
+        graph = _find_or_convert(edges, *sparse_parts(edges), lambda: Graph.from_sparse(edges))
     else:
-        plain_sizes = type(num_nodes) is tuple and all(type(size) is int for size in num_nodes)
-        sizes = num_nodes if plain_sizes or num_nodes is None else size_pair(num_nodes)
-        return _find_or_convert(edges, sizes or declared_sizes(edges), (plain_edge_index(edges),))
+        sizes = declared_sizes(edges) if num_nodes is None else size_pair(num_nodes)
+        plain = plain_edge_index(edges)
+        return _find_or_convert(edges, *_identified(plain, sizes), lambda: Graph(plain, sizes))
     if num_nodes is not None and num_nodes != graph.sizes:
         for name, size, own in zip(("source", "destination"), size_pair(num_nodes), graph.sizes, strict=True):
             if size not in (None, own):
@@ -51,22 +53,30 @@ def edge_index_of(graph: Graph) -> Tensor:
     """`graph.edge_index`, which `as_graph` turns back into `graph` itself while it is unchanged."""
     edge_index = graph.edge_index
     _forget_with(edge_index)
-    _by_identity[id(edge_index)] = (_Converted(graph.sizes, (graph._ends,), graph),)
+    _by_identity[id(edge_index)] = (_Converted(*_identified(graph._ends, graph.sizes), graph),)
     return edge_index
 
 
-def _find_or_convert(edges: Any, kind: Any, arrays: tuple[Tensor, ...]) -> Graph:
+def _identified(edge_index: Tensor, sizes: Sizes) -> tuple[Hashable, tuple[Tensor, ...]]:
+    """What to compare. A copy of a few edges' bytes is quicker to compare than a kernel is to start."""
+    if edge_index.shape[1] <= _FEW_EDGES and edge_index.is_cpu:
+        return (sizes, edge_index.numpy(force=True).astype(np.int64, copy=False).tobytes()), ()
+    return sizes, (edge_index,)
+
+
+def _find_or_convert(
+    edges: Any, kind: Any, arrays: tuple[Tensor, ...], convert: Callable[[], Graph]
+) -> Graph:
     global _recent
     known = _by_identity.get(id(edges), ())
     if (found := _matching(known, kind, arrays)) is not None:
         return found.graph
     if (found := _matching(_recent, kind, arrays)) is None:
+        graph = convert()
         if is_sparse(edges):
-            copies = tuple(array.contiguous().clone() for array in arrays)
-            found = _Converted(kind, copies, Graph.from_sparse(edges))
+            found = _Converted(kind, tuple(array.contiguous().clone() for array in arrays), graph)
         else:
-            graph = Graph(arrays[0], kind)
-            found = _Converted(kind, (graph._ends,), graph)
+            found = _Converted(kind, (graph._ends,) if arrays else (), graph)
         if found.graph.num_edges <= _RECENT_EDGES:
             _recent = (found, *_recent[: _RECENT_GRAPHS - 1])
     if not known:

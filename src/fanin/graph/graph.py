@@ -33,6 +33,20 @@ def index_dtype(sizes: tuple[int, int], num_edges: int) -> torch.dtype:
     return torch.int32 if max(*sizes, num_edges) < 1 << 31 else torch.int64
 
 
+def _lasting(build: Callable[[], T]) -> T:
+    """`build()` outside inference mode, whose tensors could not be used for training later."""
+    if not torch.is_inference_mode_enabled():
+        return build()
+    with torch.inference_mode(False):
+        return build()
+
+
+def _copied(ends: Tensor, dtype: torch.dtype) -> Tensor:
+    if ends.is_cpu and ends.nbytes >= memory.SMALLEST_POOLED:
+        return memory.empty(tuple(ends.shape), dtype).copy_(ends)
+    return ends.to(dtype, copy=True, memory_format=torch.contiguous_format)
+
+
 class Graph:
     """Directed edges from sources to destinations, checked once and never changed.
 
@@ -52,12 +66,7 @@ class Graph:
 
     def _adopt(self, edge_index: Tensor, sizes: tuple[int, int]) -> Graph:
         dtype = index_dtype(sizes, edge_index.shape[1])
-        shape = tuple(edge_index.shape)
-        with torch.inference_mode(False):
-            ends = (
-                memory.empty(shape, dtype) if edge_index.is_cpu else edge_index.new_empty(shape, dtype=dtype)
-            )
-            self._ends = ends.copy_(edge_index)
+        self._ends = _lasting(lambda: _copied(edge_index, dtype))
         self._sizes = sizes
         self._layout: Layout | None = None
         self._derived: dict[Hashable, Any] = {}
@@ -187,10 +196,8 @@ class Graph:
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         """`build()`, remembered with the graph. It must depend on the graph and the key alone."""
         if key not in self._derived:
-            # An inference tensor could not be used for training later.
-            with torch.inference_mode(False):
-                # The first to finish wins: another thread's kernel may already hold its arrays' addresses.
-                self._derived.setdefault(key, build())
+            # The first to finish wins: another thread's kernel may already hold its arrays' addresses.
+            self._derived.setdefault(key, _lasting(build))
         return self._derived[key]
 
     def reversed(self) -> Graph:

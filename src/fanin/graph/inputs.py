@@ -46,6 +46,8 @@ def declared_sizes(edge_index: Any) -> tuple[int, int] | None:
 
 def size_pair(num_nodes: Sizes) -> tuple[int | None, int | None]:
     pair = num_nodes if isinstance(num_nodes, tuple | list) else (num_nodes, num_nodes)
+    if len(pair) == 2 and type(pair[0]) is int is type(pair[1]) and not (pair[0] | pair[1]) >> 62:
+        return pair[0], pair[1]
     try:
         sources, destinations = (None if size is None else operator.index(size) for size in pair)
     except (TypeError, ValueError):
@@ -57,6 +59,11 @@ def size_pair(num_nodes: Sizes) -> tuple[int | None, int | None]:
 
 def checked_sizes(edge_index: Tensor, num_nodes: Sizes) -> tuple[int, int]:
     """The numbers of sources and destinations, once every index is known to lie within them."""
+    sources, destinations = size_pair(num_nodes)
+    if sources == destinations and sources and edge_index.shape[1] and edge_index.is_cpu:
+        lowest, highest = torch.aminmax(edge_index)
+        if lowest.item() >= 0 and highest.item() < sources:
+            return sources, sources
     lows, highs = [0, 0], [-1, -1]
     if edge_index.shape[1]:
         lows, highs = edge_index.amin(1).tolist(), edge_index.amax(1).tolist()

@@ -11,12 +11,12 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.utils.loop import compute_loop_attr
 
-from fanin.compiler import vertex_program
 from fanin.graph import Graph
 from fanin.graph.shard import Shard
 from fanin.nn.aggregation import aggregate, is_linear
 from fanin.nn.inputs import Edges, Features, Size, is_matrix, read_edge_features, read_inputs
 from fanin.nn.linear import add_bias, is_plain, project
+from fanin.nn.small import layer_program
 from fanin.nn.stock import PYG_RELEASE, Unsupported, definition
 from fanin.program.tracing import Vertex
 
@@ -27,7 +27,7 @@ Attended: TypeAlias = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
 _EDGE_COST = 8
 
 
-@vertex_program
+@layer_program(passes=2)
 def gat(
     v: Vertex, conv: pyg.GATConv, x_src: Tensor, x_dst: Tensor | None, edge_attr: Tensor | None, reveal: bool
 ) -> tuple[Tensor, Tensor | None]:
@@ -107,7 +107,7 @@ class GATConv(pyg.GATConv):
         return out if attention is None else (out, (_edge_index(self, graph), attention))
 
 
-@vertex_program
+@layer_program(passes=2)
 def gatv2(
     v: Vertex, conv: pyg.GATv2Conv, x_src: Tensor, x_dst: Tensor, edge_attr: Tensor | None, reveal: bool
 ) -> tuple[Tensor, Tensor | None]:
@@ -145,7 +145,7 @@ class GATv2Conv(pyg.GATv2Conv):
         return out if attention is None else (out, (_edge_index(self, graph), attention))
 
 
-@vertex_program
+@layer_program(passes=2)
 def transformer(
     v: Vertex, conv: pyg.TransformerConv, x_src: Tensor, x_dst: Tensor, edge_attr: Tensor | None, reveal: bool
 ) -> tuple[Tensor, Tensor | None]:

@@ -4,14 +4,14 @@ import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
 
-from fanin.compiler import vertex_program
 from fanin.nn.aggregation import aggregate
 from fanin.nn.inputs import Edges, Features, read_edge_features, read_inputs, read_single
+from fanin.nn.small import layer_program
 from fanin.nn.stock import definition
 from fanin.program.tracing import Vertex
 
 
-@vertex_program
+@layer_program(passes=2)
 def edge_conv(v: Vertex, conv: pyg.EdgeConv, x_src: Tensor, x_dst: Tensor) -> Tensor:
     x_i, x_j = v.own(x_dst), v.neighbors(x_src)
     return aggregate(v, conv.aggr_module, conv.nn(torch.cat([x_i, x_j - x_i], dim=-1)))
@@ -28,7 +28,7 @@ class EdgeConv(pyg.EdgeConv):
         return edge_conv(graph, self, x_src, x_dst)
 
 
-@vertex_program
+@layer_program(passes=3)
 def pna(v: Vertex, conv: pyg.PNAConv, x_src: Tensor, x_dst: Tensor, edge_attr: Tensor | None) -> Tensor:
     edge = [] if edge_attr is None else [conv.edge_encoder(v.edges(edge_attr))]
     towers = []

@@ -19,8 +19,8 @@ from torch_geometric.nn import MessagePassing
 
 from fanin.nn.acceleration import accelerate
 from fanin.nn.costs import fused_cost, plain_cost, storage_used
-from fanin.nn.propagation import SMALL_CALL_OBSERVERS
 from fanin.nn.report import LayerReport, Note, Report
+from fanin.nn.small import SMALL_CALL_OBSERVERS
 from fanin.nn.stock import HANDOVER_OBSERVERS
 from fanin.program.ir import EDGE
 from fanin.program.tracing import events

@@ -5,17 +5,17 @@ import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch import Tensor
 
-from fanin.compiler import vertex_program
 from fanin.graph import Graph
 from fanin.nn.aggregation import aggregate, weighted
 from fanin.nn.inputs import Edges, read_graph, read_single, read_weights
 from fanin.nn.linear import has_hooks
+from fanin.nn.small import layer_program
 from fanin.nn.stock import definition
 from fanin.nn.views import for_each_hop
 from fanin.program.tracing import Vertex
 
 
-@vertex_program
+@layer_program()
 def gated_step(v: Vertex, conv: pyg.GatedGraphConv, step: int, h: Tensor, weight: Tensor | None) -> Tensor:
     own = v.vertices(h[: v.graph.num_destinations] if v.graph.num_destinations < len(h) else h)
     message = weighted(v, v.neighbors(v.sources(h) @ conv.weight[step]), weight)

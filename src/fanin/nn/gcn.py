@@ -7,18 +7,18 @@ import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch import Tensor
 
-from fanin.compiler import vertex_program
 from fanin.graph.view import View
 from fanin.nn.aggregation import is_linear
 from fanin.nn.inputs import Edges, at_both_ends, read_single
 from fanin.nn.linear import add_bias, is_plain, multiply, project
 from fanin.nn.normalization import Adjacency, normalized, read_adjacency, smooth
+from fanin.nn.small import layer_program
 from fanin.nn.stock import definition
 from fanin.nn.views import first_rows, for_each_hop
 from fanin.program.tracing import Vertex
 
 
-@vertex_program
+@layer_program()
 def gcn(v: Vertex, conv: pyg.GCNConv, adjacency: Adjacency, x: Tensor, x_dst: Tensor) -> Tensor:
     if x.layout is torch.strided and _commutes(conv):
         out = conv.lin(smooth(v, conv, adjacency, x, x_dst))  # in this order the compiler may choose either
@@ -45,7 +45,7 @@ class GCNConv(pyg.GCNConv):
         return gcn(graph, self, adjacency, x, x_dst)
 
 
-@vertex_program
+@layer_program()
 def sgc_step(v: Vertex, conv: pyg.SGConv, adjacency: Adjacency, x: Tensor, x_dst: Tensor) -> Tensor:
     return smooth(v, conv, adjacency, x, x_dst)
 
@@ -74,7 +74,7 @@ class SGConv(pyg.SGConv):
         return add_bias(x, self.lin.bias) if project_first else self.lin(x)
 
 
-@vertex_program
+@layer_program()
 def appnp_step(
     v: Vertex, conv: pyg.APPNP, adjacency: Adjacency, h: Tensor, h_dst: Tensor, x: Tensor
 ) -> Tensor:

@@ -3,7 +3,6 @@
 import torch_geometric.nn as pyg
 from torch import Tensor
 
-from fanin.compiler import vertex_program
 from fanin.nn.aggregation import aggregate, weighted
 from fanin.nn.inputs import (
     Edges,
@@ -14,11 +13,12 @@ from fanin.nn.inputs import (
     read_inputs,
     read_matrix_weights,
 )
+from fanin.nn.small import layer_program
 from fanin.nn.stock import definition
 from fanin.program.tracing import Vertex
 
 
-@vertex_program
+@layer_program()
 def gin(v: Vertex, conv: pyg.GINConv, x_src: Tensor, x_dst: Tensor | None, weight: Tensor | None) -> Tensor:
     return _update(v, conv, weighted(v, neighbors(v, x_src), weight), x_dst)
 
@@ -32,7 +32,7 @@ class GINConv(pyg.GINConv):
         return gin(graph, self, x_src, x_dst, read_matrix_weights(self, edge_index))
 
 
-@vertex_program
+@layer_program(passes=2)
 def gine(v: Vertex, conv: pyg.GINEConv, x_src: Tensor, x_dst: Tensor | None, edge_attr: Tensor) -> Tensor:
     edge = v.edges(edge_attr) if conv.lin is None else conv.lin(v.edges(edge_attr))
     return _update(v, conv, (v.neighbors(x_src) + edge).relu(), x_dst)

@@ -14,17 +14,17 @@ from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 
-from fanin.backends.selection import is_chosen
 from fanin.compiler import vertex_program
 from fanin.graph import Graph, as_graph, edge_values
 from fanin.nn.aggregation import aggregate, has_rule, is_linear
 from fanin.nn.inputs import is_matrix
 from fanin.nn.shard_index import ShardIndex
 from fanin.nn.shards import on_local_graph
+from fanin.nn.small import is_left_unfused
 from fanin.nn.stock import HANDOVER_OBSERVERS, Unsupported, check_can_fuse
 from fanin.nn.watching import watching_edges
 from fanin.program.ir import DESTINATION, SOURCE
-from fanin.program.tracing import Vertex, events
+from fanin.program.tracing import Vertex
 from fanin.program.tracing.indexing import Indices, side_of
 from fanin.program.tracing.operands import LOADABLE, is_plain
 
@@ -36,9 +36,6 @@ _MATRIX_VALUES = ("edge_weight", "edge_attr", "edge_type")
 # Up to here, building a graph and tracing cost more than PyG's edge tensors do.
 _FEW_EDGES, _FEW_VALUES = 1 << 13, 1 << 19
 _HALVES = (torch.float16, torch.bfloat16)
-
-SMALL_CALL_OBSERVERS: list[Callable[[MessagePassing], None]] = []
-"""While events are recorded even a small call is fused. Each of these is told that it usually is not."""
 
 # A program remembers what stopped it, so each layer has its own. They are kept off the layers, which pickle.
 _programs = WeakIdKeyDictionary()
@@ -67,11 +64,8 @@ def run_step(
     """`step(layer, *args, **kwargs)`, where `step` is the layer's plain method of this name."""
     if type(index := args[0] if args else kwargs.get("edge_index")) is ShardIndex:
         return _run_on_shard(layer, name, step, index, args[1:], kwargs)
-    if _is_quicker_in_pyg(layer, args, kwargs) and not is_chosen():
-        if events.recorded() is None:
-            return step(layer, *args, **kwargs)
-        for small_observer in SMALL_CALL_OBSERVERS:
-            small_observer(layer)
+    if _is_quicker_in_pyg(layer, args, kwargs) and is_left_unfused(layer):
+        return step(layer, *args, **kwargs)
     try:
         check_can_fuse()
         graph, edge_index, arguments = _read_call(layer, name, step, args, kwargs)

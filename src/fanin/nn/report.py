@@ -100,7 +100,9 @@ def _layer_lines(layer: dict[str, Any]) -> list[str]:
         saved, kept = _size(layer["memory_saved"]), _size(layer["edge_bytes"])
         lines.append(f"  saved      {saved} of edge tensors ({kept} are still stored)")
     if layer["fused"] and layer["is_small"]:
-        lines.append("  note       this holds for larger graphs: on so few edges PyG is quicker, and runs it")
+        lines.append(
+            "  note       this holds for larger graphs: on so few edges, running it unfused is quicker"
+        )
     return lines
 
 

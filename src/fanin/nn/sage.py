@@ -6,15 +6,15 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch.nn import Module
 
-from fanin.compiler import vertex_program
 from fanin.nn.aggregation import aggregate, is_linear, weighted
 from fanin.nn.inputs import Edges, Features, Size, neighbors, read_inputs, read_matrix_weights, read_weights
 from fanin.nn.linear import add_bias, is_plain, multiply, project
+from fanin.nn.small import layer_program
 from fanin.nn.stock import definition
 from fanin.program.tracing import Vertex
 
 
-@vertex_program
+@layer_program()
 def sage(v: Vertex, conv: pyg.SAGEConv, x_src: Tensor, x_dst: Tensor | None, weight: Tensor | None) -> Tensor:
     if conv.project:
         x_src = project(conv.lin, x_src, v.sources).relu()
@@ -36,7 +36,7 @@ class SAGEConv(pyg.SAGEConv):
         return F.normalize(out, dim=-1) if self.normalize else out
 
 
-@vertex_program
+@layer_program()
 def graph_conv(
     v: Vertex, conv: pyg.GraphConv, x_src: Tensor, x_dst: Tensor | None, weight: Tensor | None
 ) -> Tensor:

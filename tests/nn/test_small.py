@@ -1,0 +1,62 @@
+"""Small calls run unfused, with the meaning that the kernels have."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+import fanin
+from fanin.nn.small import DirectVertex
+from tests.reference import PlainVertex, derivatives, random_edges
+
+pytestmark = pytest.mark.parametrize("small_graphs", ["unfused"], indirect=True)
+INTO_ONE = fanin.Graph(torch.tensor([[0, 1], [0, 0]]), 2)
+
+
+@settings(max_examples=60)
+@given(
+    st.sampled_from(["sum", "mean", "max", "min", "var", "softmax"]), st.integers(0, 20), st.integers(0, 99)
+)
+def test_reductions_with_ties_and_empty_rows(name, edges, seed):
+    edge_index = random_edges(5, 6, edges, seed)
+    x = (
+        torch.randint(-1, 2, (5, 2, 3), generator=torch.Generator().manual_seed(seed))
+        .double()
+        .requires_grad_()
+    )
+    found, expected = (
+        derivatives(getattr(v, name)(v.neighbors(x) * v.neighbors(x).cos()), [x], 2)
+        for v in (DirectVertex(fanin.Graph(edge_index, (5, 7))), PlainVertex(edge_index, 7))
+    )
+    assert_close(found, expected)
+
+
+def test_extreme_values():
+    v = DirectVertex(INTO_ONE)
+    assert v.var(torch.tensor([10000.0, 10001.0])).tolist() == [0.25, 0]
+    assert v.softmax(torch.tensor([-math.inf, 0])).tolist() == [0, 1]
+    assert v.softmax(torch.tensor([-math.inf, -math.inf])).tolist() == [0, 0]
+    assert v.max(torch.tensor([-math.inf, -math.inf])).tolist() == [-math.inf, 0]
+    assert v.max(torch.tensor([1, math.nan]))[0].isnan()
+
+
+def test_only_small_calls_in_full_precision_skip_the_kernels(monkeypatch):
+    unfused = []
+    start = DirectVertex.__init__
+    monkeypatch.setattr(DirectVertex, "__init__", lambda *args: unfused.append(start(*args)))
+
+    def is_unfused(edges=10, width=4, dtype=torch.float32):
+        unfused.clear()
+        fanin.nn.SAGEConv(width, 4).to(dtype)(torch.ones(9, width, dtype=dtype), random_edges(9, 9, edges))
+        return bool(unfused)
+
+    assert is_unfused()
+    assert not is_unfused(edges=20_000) and not is_unfused(edges=1000, width=100)
+    assert not is_unfused(dtype=torch.bfloat16)
+    with fanin.use_backend("llvm"):
+        assert not is_unfused()
+    (layer,) = fanin.explain(fanin.nn.SAGEConv(4, 4), torch.ones(9, 4), random_edges(9, 9, 10)).layers
+    assert layer.is_small and layer.status == "fused"
