@@ -10,6 +10,7 @@ from benchmarks.suites import (
     overhead,
     relational,
     sampler,
+    sweep,
 )
 
 SUITES = {
@@ -19,6 +20,7 @@ SUITES = {
     "overhead": overhead.SUITE,
     "layers": layers.SUITE,
     "memory": layers.MEMORY,
+    "sweep": sweep.SUITE,
     "rgcn": relational.SUITE,
     "epoch": epoch.SUITE,
     "aimnet": aimnet.SUITE,

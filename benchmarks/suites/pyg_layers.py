@@ -63,7 +63,7 @@ def reference(case: Case, dataset: Dataset) -> Arrays:
     return checking.weights_of(layer) | sample.reference(case, dataset, lambda x: layer(x, *arguments))
 
 
-def _layer(task: Task, prepared: bool) -> nn.Module:
+def layer_for(task: Task, prepared: bool) -> nn.Module:
     return checking.with_weights(build(task.case.group, task.case.width, task.dataset, prepared), task)
 
 
@@ -89,7 +89,7 @@ def _sparse_tensor(dataset: Dataset, self_loops: bool, gcn_dtype: torch.dtype | 
     ).fill_cache_()
 
 
-def _on_device(task: Task) -> list[Tensor]:
+def prepared_graph(task: Task) -> list[Tensor]:
     return [tensor.to(task.device) for tensor in _prepared_graph(*_graph_key(task))]
 
 
@@ -97,25 +97,25 @@ def accelerated(task: Task) -> Trial:
     import fanin
 
     layer, graph = (
-        fanin.accelerate(_layer(task, prepared=False)),
+        fanin.accelerate(layer_for(task, prepared=False)),
         formats.for_fanin(task.dataset, task.graph_as).to(task.device),
     )
     return checking.trial(task, lambda x: layer(x, graph), layer.parameters())
 
 
 def eager(task: Task) -> Trial:
-    layer, graph = _layer(task, prepared=True), _on_device(task)
+    layer, graph = layer_for(task, prepared=True), prepared_graph(task)
     return checking.trial(task, lambda x: layer(x, *graph), layer.parameters())
 
 
 def with_torch_sparse(task: Task) -> Trial:
-    layer, adjacency = _layer(task, prepared=True), _sparse_tensor(*_graph_key(task))
+    layer, adjacency = layer_for(task, prepared=True), _sparse_tensor(*_graph_key(task))
     return checking.trial(task, lambda x: layer(x, adjacency), layer.parameters())
 
 
 def compiled(task: Task) -> Trial:
     # With dynamic shapes, a layer is compiled once a width and serves every graph.
     torch._dynamo.config.recompile_limit = 256
-    layer, graph = _layer(task, prepared=True), _on_device(task)
+    layer, graph = layer_for(task, prepared=True), prepared_graph(task)
     forward = torch.compile(layer.forward, dynamic=True, fullgraph=True)
     return checking.trial(task, lambda x: forward(x, *graph), layer.parameters())
