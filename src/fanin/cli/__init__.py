@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from fanin.cli import explain, partition, predict, train
+from fanin.cli import explain, info, partition, predict, train
 
-_COMMANDS = {"train": train, "predict": predict, "partition": partition, "explain": explain}
+_COMMANDS = {"info": info, "train": train, "predict": predict, "partition": partition, "explain": explain}
 _INTERRUPTED = 130
 
 

@@ -84,10 +84,8 @@ def discover(listing: Listing, options: Options) -> Found:
 
 
 def _role(source: Source, options: Options) -> str:
-    if (
-        source.suffix in _GRAPH_SUFFIXES
-        or (source.name.startswith("out.")
-        and source.suffix not in _TABLE_SUFFIXES)
+    if source.suffix in _GRAPH_SUFFIXES or (
+        source.name.startswith("out.") and source.suffix not in _TABLE_SUFFIXES
     ):
         return "graph"
     if source.suffix not in (*_TABLE_SUFFIXES, ".npy", ".npz", ".json", ".nodes", ".labels", ".node_labels"):

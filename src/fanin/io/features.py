@@ -180,17 +180,3 @@ def taken(attributes: Attributes, rows: np.ndarray) -> Attributes:
 def taken_column(column: Column, rows: np.ndarray) -> Column:
     missing = np.nan if column.categories is None else MISSING
     return Column(column.name, np.append(column.values, missing)[rows], column.categories)
-
-
-def describe(attributes: Attributes) -> str:
-    parts = []
-    if (matrix := attributes.matrix) is not None:
-        parts.append(
-            f"{matrix.shape[1]:,} in a {'dense' if isinstance(matrix, np.ndarray) else 'sparse'} matrix"
-        )
-    for kind, is_text in (("numeric", False), ("categorical", True)):
-        if own := [
-            column.name for column in attributes.columns if (column.categories is not None) == is_text
-        ]:
-            parts.append(f"{len(own):,} {kind} ({', '.join(own[:4])}{', ...' * (len(own) > 4)})")
-    return ", ".join(parts)

@@ -220,14 +220,3 @@ def _class_keys(table: Table, coded: Coded) -> list[int | str | None]:
             )
             raise table.error(int(np.argmax(coded.codes == code)), problem)
     return keys
-
-
-def describe(target: Target) -> str:
-    known = (
-        f"{np.count_nonzero(target.is_known):,} labelled {'vertices' if target.level == 'node' else 'graphs'}"
-    )
-    what = {"classes": "classes", "multilabel": "labels, any number a row", "real": "real-valued"}[
-        target.kind
-    ]
-    named = f" in {', '.join(map(repr, target.columns[:4]))}{', ...' * (len(target.columns) > 4)}"
-    return f"{len(target.names):,} {what}{named * bool(target.columns)}; {known}"

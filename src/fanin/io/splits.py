@@ -115,7 +115,3 @@ def as_splits(where: object, splits: np.ndarray | None, target: Target | None = 
         )
     found = {name: np.flatnonzero((splits == split) & is_known) for split, name in enumerate(SPLITS)}
     return {name: rows for name, rows in found.items() if rows.size}
-
-
-def describe(splits: Splits) -> str:
-    return ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items())

@@ -1,4 +1,4 @@
-"""What there is to know about a graph's structure before training on it."""
+"""What there is to know about a graph before training on it."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
-from fanin.io.dataset import Dataset
+from fanin.io.dataset import Attributes, Dataset, Target
 
 
 def structure(dataset: Dataset) -> dict[str, Any]:
@@ -52,4 +52,39 @@ def _spread(degrees: np.ndarray, ids: np.ndarray) -> dict[str, Any]:
         "mean": float(degrees.mean()),
         "max": int(degrees.max()),
         "max_at": ids[degrees.argmax()],
+    }
+
+
+def contents(dataset: Dataset) -> dict[str, Any]:
+    """What the graph carries, for JSON."""
+    weights, types, target = dataset.edge_weight, dataset.edge_type, dataset.target
+    counts = np.bincount(types.values, minlength=len(types.categories or ())).tolist() if types else []
+    has_weights = weights is not None and len(weights) > 0
+    return {
+        "node_types": {kind.name: kind.stop - kind.start for kind in dataset.node_types},
+        "edge_types": dict(zip(types.categories or () if types else (), counts, strict=True)),
+        "weights": {"min": float(np.min(weights)), "max": float(np.max(weights))} if has_weights else None,
+        "features": _features(dataset.node_features),
+        "edge_features": _features(dataset.edge_features),
+        "labels": target and _labels(target),
+        "splits": {name: len(rows) for name, rows in dataset.splits.items()},
+        "edge_splits": {name: len(rows) for name, rows in dataset.edge_splits.items()},
+    }
+
+
+def _features(attributes: Attributes) -> dict[str, Any]:
+    return {
+        "matrix": 0 if attributes.matrix is None else int(attributes.matrix.shape[1]),
+        "numeric": [column.name for column in attributes.columns if column.categories is None],
+        "categorical": [column.name for column in attributes.columns if column.categories is not None],
+    }
+
+
+def _labels(target: Target) -> dict[str, Any]:
+    return {
+        "kind": target.kind,
+        "level": target.level,
+        "names": target.names,
+        "columns": list(target.columns),
+        "known": int(np.count_nonzero(target.is_known)),
     }
