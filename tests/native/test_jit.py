@@ -12,6 +12,7 @@ import torch
 
 import fanin
 from fanin.backends.llvm.lanes import Lanes
+from fanin.graph import rows
 from fanin.native import jit, threads
 from fanin.native.code import Function
 from fanin.program.elementwise import OPERATIONS
@@ -80,26 +81,34 @@ def test_a_kernel_that_is_gone_leaves_no_memory_behind():
     assert resident_after(100) - before < 100 * 30_000
 
 
-def compile_both_ways():
-    assert fanin.aggregate(torch.tensor([[0], [1]]), torch.ones(2, 83))[1, 82] == 1
+def take_every_lock():
+    graph = fanin.Graph(torch.tensor([[0], [1]]))
+    assert fanin.aggregate(graph, torch.ones(2, 83), edge_weight=torch.ones(1))[1, 82] == 1
     with parallel.global_compiler_lock:
         pass
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
-@pytest.mark.parametrize("lock", [jit._compiling, parallel.global_compiler_lock], ids=["llvm", "numba"])
-def test_a_child_forked_while_another_thread_compiles_can_compile(lock):
-    inside = threading.Event()
+@pytest.mark.parametrize("busy_with", ["llvm", "numba", "edge ids"])
+def test_a_child_forked_while_another_thread_works_is_not_locked_out(monkeypatch, busy_with):
+    inside, sort, edges = threading.Event(), rows.sort_by_key, fanin.Graph(torch.tensor([[0], [1]]))._rows(0)
 
-    def compile_slowly():
-        with lock, llvm.ffi.lib._lock:
+    def linger(lock):
+        with lock:
+            monkeypatch.setattr(rows, "sort_by_key", sort)
             inside.set()
             time.sleep(0.1)
 
-    threading.Thread(target=compile_slowly).start()
+    def work():
+        if busy_with == "edge ids":
+            monkeypatch.setattr(rows, "sort_by_key", lambda *arguments: linger(threading.Lock()))
+            return edges.edge_ids
+        linger(llvm.ffi.lib._lock if busy_with == "llvm" else parallel.global_compiler_lock)
+
+    threading.Thread(target=work).start()
     inside.wait()
-    child = multiprocessing.get_context("fork").Process(target=compile_both_ways, daemon=True)
+    child = multiprocessing.get_context("fork").Process(target=take_every_lock, daemon=True)
     child.start()
     child.join(60)
     assert child.exitcode == 0

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from fanin.lazy import lazy
 
 MOST_SLOTS = (1 << 15) - 1
 ORDERS = ("auto", "ids", "communities", "metis")
@@ -49,7 +50,7 @@ class Blocks:
     def entries(self) -> int:
         return len(self.sources) + len(self.slots)
 
-    @cached_property
+    @lazy
     def partial_sums(self) -> int:
         return int((self.targets < 0).sum())
 
@@ -57,16 +58,16 @@ class Blocks:
     def rows(self) -> int:
         return len(self.targets) - self.partial_sums
 
-    @cached_property
+    @lazy
     def most_slots(self) -> int:
         return max(-int(self.targets.min()), 0)
 
-    @cached_property
+    @lazy
     def typical_slots(self) -> int:
         """About how many slots are in use when one is read."""
         return 2 * int(self.slots.sum(dtype=torch.int64)) // max(len(self.slots), 1)
 
-    @cached_property
+    @lazy
     def subtracts(self) -> bool:
         return bool((self.sources < 0).any())
 

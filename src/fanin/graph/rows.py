@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from fanin.graph.sorting import sort_by_key
+from fanin.lazy import lazy
 
 _SMALLEST_HUB, _LARGEST_PLAIN_ROW = 1 << 13, (1 << 16) - 1
 _PIECES_PER_HUB = 256
@@ -59,18 +59,17 @@ class Rows:
         self.longest = int(degree.max()) if self.count else 0
         self.hub_degree = hub_degree(self.num_edges)
 
-    @cached_property
+    @lazy
     def edge_ids(self) -> Tensor:
         """Each edge's position in the caller's order."""
-        # As in `Graph.derived`, a second thread must not replace the first one's array.
-        return vars(self).setdefault("edge_ids", sort_by_key(self._near, self.pointers, None))
+        return sort_by_key(self._near, self.pointers, None)
 
     def positions_in(self, other: Rows) -> Tensor:
         """Each edge's position in the other direction's order."""
         position = inverse(sort_by_key(other._near, other.pointers, None))
         return sort_by_key(self._near, self.pointers, position)
 
-    @cached_property
+    @lazy
     def hubs(self) -> Hubs | None:
         """As a CPU's threads share them."""
         return self.cut(

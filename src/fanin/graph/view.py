@@ -8,7 +8,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from fanin.graph.graph import DESTINATION, SOURCE, Graph
 from fanin.graph.rows import Rows
+from fanin.lazy import lazy
 
 
 class Origin(NamedTuple):
@@ -64,11 +64,11 @@ class Hierarchy:
 
     # Users get copies, one for all views, since they may change them.
 
-    @cached_property
+    @lazy
     def edge_index(self) -> Tensor:
         return self.ends.to(torch.int64, copy=True)
 
-    @cached_property
+    @lazy
     def row_pointers(self) -> Tensor:
         return self.pointers.to(torch.int64, copy=True)
 
