@@ -35,6 +35,13 @@ def test_an_old_gpu_gets_torch(choose_for_cuda):
     assert "compute capability 8.0" in reason
 
 
+def test_the_triton_of_an_older_torch_is_not_used(choose_for_cuda, monkeypatch):
+    monkeypatch.setattr("triton.__version__", "3.4.0")
+    name, reason = choose_for_cuda((9, 0))
+    assert name == "torch"
+    assert "Triton 3.6" in reason
+
+
 def test_without_triton(choose_for_cuda, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     name, reason = choose_for_cuda((9, 0))

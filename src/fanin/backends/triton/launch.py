@@ -55,6 +55,9 @@ class TritonBackend(KernelBackend):
     def runs_on(self, device: torch.device) -> bool:
         return device.type in ("cuda", "cpu")
 
+    def refusal(self, program: Program) -> str | None:
+        return runtime.obstacle() or super().refusal(program)
+
     def compile(self, sweep: Sweep) -> Launch:
         return _launch(sweep, self.schedule, self.is_exact)
 

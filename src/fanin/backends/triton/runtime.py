@@ -31,6 +31,7 @@ from fanin.backends.triton.functions import COMPILED, INTERPRETED, define, inter
 
 # Every pointer to floats that a kernel is given is a multiple of this many bytes.
 ALIGNMENT = 16
+_OLDEST = (3, 6)
 _REGISTERS_PER_LANE, _REGISTERS_PER_PROGRAM = 255, 1 << 16
 _NUMBERS = {"i32": np.int32, "i64": np.int64, "fp32": np.float32, "fp64": np.float64}
 # The interpreter patches `triton.language` while it runs.
@@ -52,6 +53,13 @@ class Resources(NamedTuple):
     # Local memory in each lane: spilled registers, and the tables of libdevice's sine and cosine.
     stack_bytes: int
     shared_bytes: int
+
+
+def obstacle() -> str | None:
+    """torch brings a Triton of its own choice, so the `gpu` extra's bound is not enough."""
+    if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST:
+        return f"kernels need Triton 3.6, which torch 2.10 brings, and this is Triton {triton.__version__}"
+    return None
 
 
 def build(source: Source, capability: int) -> CompiledKernel:
