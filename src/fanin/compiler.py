@@ -23,6 +23,7 @@ from fanin.program.tracing.extent import Extent, WrongGuess
 from fanin.program.walk import in_order
 
 _FEW_EDGE_VALUES = 1 << 21
+_MANY_EDGES = 1 << 16
 _PLAIN_FACTS = (GraphFacts(is_square=False), GraphFacts(is_square=True))
 
 
@@ -120,7 +121,8 @@ def _run(
         # A shard's facts must hold on every rank, since all have to compile the same exchanges.
         edges = graph._most_edges if type(graph) is Shard else graph.num_edges
         has_few_edges = widest * edges <= _FEW_EDGE_VALUES
-        facts = GraphFacts(sources == destinations, covers, sources < destinations, has_few_edges)
+        is_large = edges >= _MANY_EDGES and graph.device.type == "cpu"
+        facts = GraphFacts(sources == destinations, covers, sources < destinations, has_few_edges, is_large)
     if type(graph) is Shard:
         extra = ShardInputs(len(tensors), tuple(i for i, x in enumerate(tensors) if graph._is_constant(x)))
         program = compile_trace(outputs, dtypes, facts, extra)

@@ -22,6 +22,12 @@ def gated(v, x, e, a):
     return v.mean((v.own(x) * a - v.neighbors(x)).sigmoid() * v.neighbors(x).tanh())
 
 
+def recurrent(v, x, e, a):
+    """Most of its work is on vertices."""
+    gate = (weighted_sum(v, x, e, a) @ (a.T @ a)).sigmoid()
+    return gate * (v.vertices(x) * a).tanh()
+
+
 EXAMPLES = [weighted_sum, attention, statistics, gated]
 
 

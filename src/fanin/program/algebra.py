@@ -25,6 +25,8 @@ class GraphFacts(NamedTuple):
     has_fewer_sources: bool = False
     # The widest value on all the edges together is no larger than a tile.
     has_few_edges: bool = False
+    # Fusing small products into the kernels repays the time to compile them.
+    is_large: bool = False
 
     def domain(self, side: int) -> int:
         return DESTINATION if self.is_square else side

@@ -143,6 +143,8 @@ def _frontiers(gathered: list[Node]) -> list[list[Node]]:
     themselves = {behind(node, ["reshape"]) for node in gathered}
     products = nearest(lambda node: node.op in ir.TYPED)
     return [
+        # Small products may have been written out as folds.
+        nearest(lambda node: node.op in ir.TYPED or node.op == "fold"),
         products,
         nearest(themselves.__contains__),
         nearest(lambda node: node.op in ir.TYPED and not (node.op == "matmul" and node in products)),

@@ -27,6 +27,8 @@ from fanin.program.walk import transform, transform_counting_uses
 
 # Up to this many weights, a product on each edge is written out as multiplications and a fold.
 LARGEST_INLINE_MATRIX = 1024
+# The same for each vertex of a large graph, where the product would otherwise be a pass of its own.
+_LARGEST_INLINE_ON_VERTICES = 64
 
 
 class _Part(NamedTuple):
@@ -133,7 +135,7 @@ def place_products(roots: Sequence[Node], facts: GraphFacts) -> list[Node]:
     roots = transform(roots, hoist)
     for rule in (_multiply_after_sum, _multiply_before_sum):
         roots = transform_counting_uses(roots, functools.partial(rule, facts))
-    return transform(transform(roots, _scaled_afterwards), _written_out)
+    return transform(transform(roots, _scaled_afterwards), functools.partial(_written_out, facts))
 
 
 def _multiply_after_sum(facts: GraphFacts, node: Node, uses: Counter[Node]) -> Node | None:
@@ -230,11 +232,13 @@ def _unscaled(node: Node) -> _Part:
     return _Part((), node)
 
 
-def _written_out(node: Node) -> Node:
-    if node.op != "matmul" or node.domain != EDGE:
+def _written_out(facts: GraphFacts, node: Node) -> Node:
+    if node.op != "matmul" or node.domain == SHARED or not (node.domain == EDGE or facts.is_large):
         return node
     x, weight = node.args
-    if x.size * weight.shape[1] > LARGEST_INLINE_MATRIX:
+    if x.size * weight.shape[1] > (
+        LARGEST_INLINE_MATRIX if node.domain == EDGE else _LARGEST_INLINE_ON_VERTICES
+    ):
         return node
     if weight.shape[1] < min(8, weight.shape[0]):
         # Few outputs: keep the long axis last, where the vectors run.

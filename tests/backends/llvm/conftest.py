@@ -1,7 +1,9 @@
 import pytest
 import torch
 
+from fanin import compiler
 from fanin.backends import selection
+from fanin.backends.llvm import tuning
 
 
 @pytest.fixture
@@ -22,3 +24,11 @@ def set_threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Gives small graphs the kernels of large ones."""
+    monkeypatch.setattr(tuning, "MANY_EDGES", 0)
+    monkeypatch.setattr(tuning, "MANY_ROWS", 16)
+    monkeypatch.setattr(compiler, "_MANY_EDGES", 0)

@@ -80,6 +80,12 @@ def test_hubs(compare, function):
     compare(function, edges, (6, 6), examples.inputs(6, 8330, (2, 5)), 1e-3)
 
 
+@pytest.mark.parametrize("function", [examples.attention, examples.recurrent])
+def test_padded_turns_and_vectors_of_rows(compare, as_if_large, function):
+    edges = torch.cat([random_edges(21, 21, 50), torch.tensor([[0, 20], [20, 0]])], 1)
+    compare(function, edges, (21, 21), examples.inputs(21, 52, (1, 3)), 1e-4)
+
+
 def test_half_precision(compare):
     inputs = examples.inputs(6, 40, (3, 7), torch.bfloat16)
     compare(examples.weighted_sum, random_edges(6, 6, 40), (6, 6), inputs, 0.03)

@@ -4,15 +4,15 @@ import pytest
 import torch
 
 import fanin
-from fanin.backends.llvm import launch
+from fanin.backends.llvm import tuning
 from tests.backends import examples
+from tests.backends.llvm.variants import variants_run
 from tests.backends.programs import random_case
 from tests.reference import assert_same_as_plain, random_edges
 
 
 def always_group(monkeypatch):
-    monkeypatch.setattr(launch, "_GROUPED_DEGREE", 0)
-    monkeypatch.setattr(launch, "_GROUPED_EDGES", 0)
+    monkeypatch.setattr(tuning, "for_edges", lambda variant, *context: variant._replace(groups_edges=True))
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 40), (3, 7), (4, 32), (8, 64)], ids=str)
@@ -23,8 +23,7 @@ def test_taking_edges_in_groups_changes_no_bit(monkeypatch, shape):
     always_group(monkeypatch)
     graph = fanin.Graph(edges, 9)
     grouped = examples.with_gradients(program(graph, *inputs), inputs)
-    launches = [key[0] for key in graph._derived if isinstance(key[0], launch._SweepLaunch)]
-    assert any(variant.groups_edges for each in launches for variant in each.kernels)
+    assert any(variant.groups_edges for variant in variants_run(graph))
     assert all(map(torch.equal, singly, grouped))
 
 

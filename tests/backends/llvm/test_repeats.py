@@ -37,6 +37,12 @@ def test_any_number_of_threads(set_threads, monkeypatch, function):
     assert_repeats(function, examples.inputs(3000, EDGES.shape[1], (2, 5)), set_threads, monkeypatch)
 
 
+def test_narrow_rows_of_a_large_graph(set_threads, monkeypatch, as_if_large):
+    assert_repeats(
+        examples.recurrent, examples.inputs(3000, EDGES.shape[1], (1, 3)), set_threads, monkeypatch
+    )
+
+
 @pytest.mark.skipif(jit.host().vector_bytes < 32, reason="torch multiplies the matrices here")
 def test_generated_matrix_products(set_threads, monkeypatch):
     torch.manual_seed(0)

@@ -9,7 +9,8 @@ import torch
 
 import fanin
 from fanin.backends.llvm import LlvmBackend
-from fanin.backends.llvm.kernel import Variant, generate
+from fanin.backends.llvm.arguments import Variant
+from fanin.backends.llvm.kernel import generate
 from fanin.native import jit
 from fanin.program.tracing import events
 from tests.backends import examples
@@ -45,6 +46,11 @@ def older(request, use_instance):
 def test_narrower_vectors(older, function):
     inputs = examples.inputs(6, 20, (3, 23))
     assert_same_as_plain(function, EDGES, 6, *inputs, order=1, dtype=torch.float32, tolerance=1e-4)
+
+
+def test_narrow_rows_of_a_large_graph(older, as_if_large):
+    inputs, edges = examples.inputs(21, 50, (1, 2)), random_edges(21, 21, 50)
+    assert_same_as_plain(examples.recurrent, edges, 21, *inputs, order=1, dtype=torch.float32, tolerance=1e-4)
 
 
 def test_random_programs_on_narrower_vectors(older):

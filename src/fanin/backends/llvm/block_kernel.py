@@ -10,9 +10,11 @@ import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fanin.backends.llvm.kernel import Accumulator, Generator, Span, Variant, Word, reductions_of
+from fanin.backends.llvm.arguments import Variant, Word, reductions_of
+from fanin.backends.llvm.edge_loops import Accumulator, Span
+from fanin.backends.llvm.kernel import Generator, tiling_of
 from fanin.backends.llvm.lanes import Lanes
-from fanin.backends.llvm.layout import Tiling, choose_tiling
+from fanin.backends.llvm.layout import Tiling
 from fanin.backends.llvm.storage import CACHE_LINE
 from fanin.backends.llvm.values import Place, Values
 from fanin.graph.layout import Blocks
@@ -41,13 +43,8 @@ def panel_for(sweep: Sweep, blocks: Blocks, target: Target) -> int:
 
 
 def slot_bytes(sweep: Sweep, variant: Variant, target: Target) -> int:
-    tiling = _tiling(sweep, variant, target)
-    return _tile_bytes(sweep, tiling, target) * (1 if variant.panel else -(-tiling.groups // tiling.step))
-
-
-def _tiling(sweep: Sweep, variant: Variant, target: Target) -> Tiling:
-    registers = -(-variant.panel * 4 // 3) or target.registers
-    return choose_tiling(sweep, target.vector_bytes // sweep.dtype.itemsize, registers)
+    tiling = tiling_of(sweep, variant, target)
+    return _tile_bytes(sweep, tiling, target) * (1 if variant.panel else tiling.tiles)
 
 
 def _tile_bytes(sweep: Sweep, tiling: Tiling, target: Target) -> int:
@@ -62,7 +59,7 @@ def _tile_bytes(sweep: Sweep, tiling: Tiling, target: Target) -> int:
 class _BlockGenerator(Generator):
     def __init__(self, sweep: Sweep, variant: Variant, target: Target) -> None:
         super().__init__(sweep, variant, target)
-        self.tiling, self.vector_bytes = _tiling(sweep, variant, target), target.vector_bytes
+        self.vector_bytes = target.vector_bytes
         self.tile_bytes = _tile_bytes(sweep, self.tiling, target)
         self.slot_bytes = slot_bytes(sweep, variant, target)
 

@@ -29,8 +29,8 @@ class EdgePlaces(NamedTuple):
         values.far, values.edge, values.edge_id = self
 
 
-def narrow_values(phase: Phase, at_hand: Sequence[Node], values: Values) -> tuple[int, list[Node]]:
-    """How many edges to take at once, and which of the phase's values to make for them together."""
+def narrow_values(phase: Phase, at_hand: Sequence[Node], values: Values, turn: int) -> tuple[int, list[Node]]:
+    """How many edges to take at once unless `turn` says, and which values to make for them together."""
     roots = [*(node.args[0] for node in phase.reductions), *(value for value, _ in phase.writes), *phase.kept]
     nodes = in_order(roots, stop=lambda node: node.op == "gather" or node in at_hand)
     narrow = [
@@ -39,7 +39,7 @@ def narrow_values(phase: Phase, at_hand: Sequence[Node], values: Values) -> tupl
         if node.domain == EDGE
         and (node.op in OPERATIONS or node.op == "fold")
         and node not in at_hand
-        and values.extent(node) * 2 <= values.lanes
+        and values.extent(node) * (turn or 2) <= values.lanes
     ]
     if all(node.op != "fold" and OPERATIONS[node.op].is_cheap for node in narrow):
         return 1, []

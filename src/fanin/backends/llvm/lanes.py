@@ -55,6 +55,12 @@ class Lanes:
             block, element, 1, block.let(f"insertelement <1 x {element}> poison, {element} {name}, i32 0")
         )
 
+    @staticmethod
+    def of_number(block: Block, double: str, element: str, width: int) -> Lanes:
+        """A Python number, in every lane."""
+        value = Lanes.of_scalar(block, "double", double)
+        return (value if element == "double" else value.convert("fptrunc", element)).shuffle([0] * width)
+
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
@@ -84,6 +90,10 @@ class Lanes:
         arguments = [(self.type, value.name) for value in (self, *map(self.alike, others))]
         result = self.block.call(self.type, f"llvm.{name}.{self.suffix}", *arguments)
         return Lanes(self.block, self.element, self.width, result)
+
+    def fenced(self) -> Lanes:
+        """The same value, which LLVM may not merge with the operations on it."""
+        return self.intrinsic("arithmetic.fence")
 
     def function(self, name: str) -> Lanes:
         from fanin.backends.llvm import maths
@@ -139,10 +149,10 @@ class Lanes:
 
     def maximum(self, other: Lanes) -> Lanes:
         """NaN if either is, as in torch. Two instructions, where `llvm.maximum` takes six on x86."""
-        return other.within(self.block).is_nan().choose(other, (self < other).choose(other, self))
+        return other.within(self.block).is_nan().choose(other, (self < other).choose(other, self).fenced())
 
     def minimum(self, other: Lanes) -> Lanes:
-        return other.within(self.block).is_nan().choose(other, (self > other).choose(other, self))
+        return other.within(self.block).is_nan().choose(other, (self > other).choose(other, self).fenced())
 
     def shuffle(self, picks: Sequence[int], second: Lanes | None = None) -> Lanes:
         """Lane `i` of the result is lane `picks[i]` of this vector followed by `second`."""

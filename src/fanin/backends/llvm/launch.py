@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import itertools
 import struct
 from collections.abc import Sequence
@@ -12,70 +11,26 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fanin.backends.buffers import with_plain_rows
+from fanin.backends.buffers import in_panels, with_plain_rows
 from fanin.backends.compressed import blocks_for, is_safe_to_subtract
 from fanin.backends.exchanges import Joined
-from fanin.backends.llvm import products, wide_products
+from fanin.backends.llvm import tuning
+from fanin.backends.llvm.across_rows import generate_across_rows
+from fanin.backends.llvm.arguments import Variant, Word, reductions_of, scratch_width
 from fanin.backends.llvm.block_kernel import BLOCK_WORDS, generate_for_blocks, panel_for, slot_bytes
-from fanin.backends.llvm.kernel import ROW_COST, Variant, Word, generate, reductions_of, scratch_width
+from fanin.backends.llvm.kernel import ROW_COST, generate, tiling_of
 from fanin.backends.llvm.storage import CACHE_LINE, SMALLEST_STREAMED
 from fanin.backends.llvm.totals import add_lines
-from fanin.backends.plans import KernelBackend, Launch
 from fanin.graph import Graph
 from fanin.graph.layout import Blocks
 from fanin.graph.rows import Hubs, Rows
 from fanin.native import jit, memory, threads
 from fanin.program.ir import SHARED, SOURCE, Node
 from fanin.program.plan import Sweep
-from fanin.program.program import Program
 
 # A job is worth handing to another thread from about this many vector operations.
 _SMALLEST_JOB = 1 << 13
-# From this mean degree and size, taking edges in groups repays its second loop and its time to compile.
-_GROUPED_DEGREE, _GROUPED_EDGES = 8, 1 << 16
 _JOBS_PER_THREAD, _JOBS_WITH_TOTALS = 16, 128
-
-
-class LlvmBackend(KernelBackend):
-    name = "llvm"
-    reads_joined = True
-
-    def __init__(self, target: jit.Target | None = None) -> None:
-        self.target = target or jit.host()
-
-    def runs_on(self, device: torch.device) -> bool:
-        return device.type == "cpu"
-
-    def refusal(self, program: Program) -> str | None:
-        dtypes = {
-            *program.dtypes,
-            *(node.attr.dtype if node.op == "input" else node.attr for node in program.nodes),
-        }
-        if torch.float16 in dtypes and self.target.is_x86 and not self.target.has("f16c"):
-            return "this processor cannot convert float16"
-        return super().refusal(program)
-
-    def compile(self, sweep: Sweep) -> Launch:
-        return _launch(sweep, self.target)
-
-    def empty(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-        return memory.empty(shape, dtype)
-
-    def rows_by_matrix(self, left: Tensor, right: Tensor, addend: Tensor | None, out: Tensor) -> None:
-        if products.is_suited(left, right, self.target):
-            products.rows_by_matrix(left, right, addend, out, self.target)
-        elif wide_products.is_suited(left, right, self.target):
-            wide_products.multiply(left, right, addend, out, self.target)
-        else:
-            super().rows_by_matrix(left, right, addend, out)
-
-    def sum_over_rows(self, left: Tensor, right: Tensor, out: Tensor) -> None:
-        if products.is_suited(left, right, self.target):
-            products.sum_over_rows(left, right, out, self.target)
-        elif wide_products.is_suited(left.t(), right, self.target):
-            wide_products.multiply(left.t(), right, None, out, self.target)
-        else:
-            super().sum_over_rows(left, right, out)
 
 
 def _kept_apart(size: int) -> int:
@@ -96,9 +51,9 @@ class _Shares(NamedTuple):
     subtracts: bool = False
 
 
-class _SweepLaunch:
-    def __init__(self, sweep: Sweep, target: jit.Target) -> None:
-        self.sweep, self.target = sweep, target
+class SweepLaunch:
+    def __init__(self, sweep: Sweep, target: jit.Target, across_rows: bool = False) -> None:
+        self.sweep, self.target, self.across_rows = sweep, target, across_rows
         self.kernels: dict[Variant, jit.Kernel] = {}
         self.scratch_per_edge = scratch_width(sweep) * sweep.dtype.itemsize
         self.totals = [buffer for _, buffer in sweep.totals]
@@ -112,6 +67,7 @@ class _SweepLaunch:
     def _kernel(self, variant: Variant) -> jit.Kernel:
         if variant not in self.kernels:
             write = generate_for_blocks if variant.is_compressed else generate
+            write = generate_across_rows if variant.across_rows else write
             self.kernels[variant] = jit.Kernel(write(self.sweep, variant, self.target), self.target)
         return self.kernels[variant]
 
@@ -119,14 +75,15 @@ class _SweepLaunch:
         sweep, words, hubs, rows = self.sweep, [0] * len(Word), None, None
         words[Word.ROWS] = words[Word.STOP_ROW] = work = graph.sizes[sweep.side]
         variant = Variant(graph._ends.dtype, streams=work * self.widest_write >= SMALLEST_STREAMED)
+        if self.across_rows:
+            variant = Variant(graph._ends.dtype, across_rows=True)
         if blocks is not None:
             return self._share_blocks(graph, available, blocks, variant)
         if sweep.phases:
             rows = graph._swept_rows(sweep.side)
             if rows.vertices is not None:
                 variant, words[Word.VERTICES] = variant._replace(is_ordered=True), rows.vertices.data_ptr()
-            if rows.num_edges >= max(_GROUPED_DEGREE * rows.count, _GROUPED_EDGES):
-                variant = variant._replace(groups_edges=True)
+            variant = tuning.for_edges(variant, sweep, graph, self.target)
             hubs, work = rows.hubs, work * ROW_COST + rows.num_edges
             words[Word.EDGES], words[Word.HUB_DEGREE] = rows.num_edges, rows.hub_degree
             words[Word.POINTERS], words[Word.NEIGHBORS] = rows.pointers.data_ptr(), rows.neighbors.data_ptr()
@@ -141,6 +98,9 @@ class _SweepLaunch:
         most = _JOBS_WITH_TOTALS if self.totals else _JOBS_PER_THREAD * available
         words[Word.FIRST_HUB_TOTAL] = jobs = min(work * self.cost // _SMALLEST_JOB or 1, most)
         words[Word.WORK_PER_JOB] = -(-work // jobs)
+        if variant.panel:
+            words[Word.FAR_ROWS] = graph.sizes[1 - sweep.side]
+            jobs *= tiling_of(sweep, variant, self.target).tiles
         return _Shares(self._kernel(variant), variant, words, jobs, min(available, jobs), hubs, rows)
 
     def _share_blocks(self, graph: Graph, available: int, blocks: Blocks, variant: Variant) -> _Shares:
@@ -168,17 +128,16 @@ class _SweepLaunch:
 
     def __call__(self, graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
         sweep, sizes, available = self.sweep, (*graph.sizes, graph.num_edges), torch.get_num_threads()
-        if (shares := graph._derived.get((self, available))) is None:
-            shares = graph._derived[self, available] = self._share_out(
-                graph, available, blocks_for(sweep, graph)
-            )
+        key = (self, available, type(graph))  # a shard's two forms share what they remember
+        if (shares := graph._derived.get(key)) is None:
+            shares = graph._derived[key] = self._share_out(graph, available, blocks_for(sweep, graph))
         if shares.subtracts and not is_safe_to_subtract(sweep, buffers):
             shares = self._share_out(graph, available, None)
         words = shares.words.copy()
         alive = []
         halos: dict[Node, Tensor] = {}
         # Each job adds to lines of its own, one for each total. The threads' scratch follows them.
-        lines = shares.jobs + (len(shares.hubs.rows) if shares.hubs else 0)
+        lines = words[Word.FIRST_HUB_TOTAL] + (len(shares.hubs.rows) if shares.hubs else 0)
         line_bytes = lines * self.total_offsets[-1]
         if line_bytes or words[Word.SCRATCH_PER_THREAD]:
             alive.append(memory.scratch(line_bytes + shares.team * words[Word.SCRATCH_PER_THREAD]))
@@ -195,7 +154,10 @@ class _SweepLaunch:
                 width = 0 if node.domain == SHARED else node.size
                 if type(tensor := buffers[node.attr.number]) is Joined:
                     tensor, halos[node] = tensor
-                tensor, stride = with_plain_rows(tensor, width)
+                tensor, stride = with_plain_rows(tensor, width, may_skip=not self.across_rows)
+                if node in shares.variant.packed:
+                    tiling = tiling_of(sweep, shares.variant, self.target)
+                    tensor, stride = in_panels(tensor, width // tiling.groups * tiling.step)
                 alive.append(tensor)
             words += [tensor.data_ptr(), stride]
         for node in self.stored:
@@ -244,6 +206,3 @@ class _SweepLaunch:
             table = hubs.pieces if stage < len(sweep.phases) else hubs.rows
             words[Word.STAGE], words[Word.HUB_TABLE] = stage, table.data_ptr()
             threads.run(self._kernel(variant), words, len(table))
-
-
-_launch = functools.lru_cache(maxsize=1024)(_SweepLaunch)

@@ -66,6 +66,10 @@ class Tiling(NamedTuple):
     groups: int = 1
     step: int = 1
 
+    @property
+    def tiles(self) -> int:
+        return -(-self.groups // self.step)
+
 
 def choose_tiling(sweep: Sweep, lanes: int, registers: int) -> Tiling:
     def vectors(node: Node) -> int:

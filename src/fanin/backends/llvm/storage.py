@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from fanin.backends.llvm.lanes import ELEMENTS, Lanes
-from fanin.native.code import Block
+from fanin.native.code import Block, Operand
 
 CACHE_LINE = 64
 # Outputs of so many bytes are written past the cache, where they would only push out the inputs.
@@ -31,7 +31,7 @@ def round_to(value: Lanes, dtype: torch.dtype) -> Lanes:
         value = value.convert("fptrunc", "float")
     if dtype == torch.float16:
         # The fence stops LLVM from merging two roundings into one that needs a runtime library.
-        return value.intrinsic("arithmetic.fence").convert("fptrunc", "half")
+        return value.fenced().convert("fptrunc", "half")
     if dtype == torch.bfloat16:
         bits = value.convert("bitcast", "i32")
         is_odd = bits.binary("lshr", 16).binary("and", 1)
@@ -47,6 +47,8 @@ class Row(NamedTuple):
     dtype: torch.dtype
     # If the row may be written past the cache: a number of bytes that its address is a multiple of.
     streamed_bytes: int = 1
+    # The rows that lie between one tile of this row and the next.
+    packed_rows: Operand = 1
 
     def _access(self, block: Block, offset: int, count: int, width: int) -> tuple[str, Lanes, Lanes | None]:
         element = ELEMENTS[self.dtype]

@@ -86,8 +86,10 @@ class Values:
             yield positions, positions[0], len(positions) - positions.count(IDLE)
 
     def tile_of(self, node: Node, row: Row, block: Block) -> Row:
-        offset = self.offset(node, block)
-        return row._replace(start=block.offset(row.start, offset, row.dtype.itemsize)) if offset else row
+        if not (offset := self.offset(node, block)):
+            return row
+        stride = block.integer("mul", row.packed_rows, row.dtype.itemsize)
+        return row._replace(start=block.offset(row.start, offset, stride))
 
     def store(self, node: Node, place: Place, row: Row, block: Block) -> None:
         row = self.tile_of(node, row, block)
@@ -152,18 +154,14 @@ class Values:
         if node in place.rows:
             if is_run:
                 if not node.args:
-                    size = place.rows[node].dtype.itemsize
-                    place.lines_read.add((node, live[0] * size // CACHE_LINE * CACHE_LINE))
+                    self._note_lines(node, place, live)
                 return place.rows[node].load(block, live[0], len(live), width, self.element)
             if len(set(live)) == 1:
                 return self.get(node, place, (live[0],)).shuffle([0] * width)
         elif node.op == "constant":
             return Lanes.filled(block, self.element, width, node.attr)
         elif node.op == "scalar":
-            value = Lanes.of_scalar(block, "double", self.scalar(node))
-            return (value if self.element == "double" else value.convert("fptrunc", "float")).shuffle(
-                [0] * width
-            )
+            return Lanes.of_number(block, self.scalar(node), self.element, width)
         elif node.op == "gather":
             return self.get(node.args[0], self._end(node), positions)
         elif node.op in ir.VIEWS:
@@ -178,6 +176,14 @@ class Values:
             return self._compute(node, place, positions)
         vectors = self.natural(node)
         return pick(lambda i: self.get(node, place, vectors[i]), len(vectors[0]), positions)
+
+    def _note_lines(self, buffer: Node, place: Place, elements: list[int]) -> None:
+        size = place.rows[buffer].dtype.itemsize
+        place.lines_read.add((buffer, elements[0] * size // CACHE_LINE * CACHE_LINE))
+        # Rows of this length start anywhere in a line, so they may end in one more.
+        is_uneven = buffer.size * size % CACHE_LINE and CACHE_LINE % (buffer.size * size)
+        if is_uneven and elements[-1] == self.extent(buffer) - 1:
+            place.lines_read.add((buffer, elements[-1] * size))
 
     def _compute(self, node: Node, place: Place, positions: Positions) -> Lanes:
         if node.op == "random":

@@ -1,0 +1,93 @@
+"""The back end for CPUs: which launch runs a sweep, and which kernel a matrix product."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fanin.backends.exchanges import Joined
+from fanin.backends.llvm import products, tuning, wide_products
+from fanin.backends.llvm.arguments import reductions_of
+from fanin.backends.llvm.launch import SweepLaunch
+from fanin.backends.llvm.parts import Parts, parts_of
+from fanin.backends.plans import KernelBackend, Launch
+from fanin.graph import Graph
+from fanin.native import jit, memory
+from fanin.program.plan import Sweep
+from fanin.program.program import Program
+
+
+class LlvmBackend(KernelBackend):
+    name = "llvm"
+    reads_joined = True
+
+    def __init__(self, target: jit.Target | None = None) -> None:
+        self.target = target or jit.host()
+
+    def runs_on(self, device: torch.device) -> bool:
+        return device.type == "cpu"
+
+    def refusal(self, program: Program) -> str | None:
+        dtypes = {
+            *program.dtypes,
+            *(node.attr.dtype if node.op == "input" else node.attr for node in program.nodes),
+        }
+        if torch.float16 in dtypes and self.target.is_x86 and not self.target.has("f16c"):
+            return "this processor cannot convert float16"
+        return super().refusal(program)
+
+    def compile(self, sweep: Sweep) -> Launch:
+        return _launch(sweep, self.target)
+
+    def empty(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+        return memory.empty(shape, dtype)
+
+    def rows_by_matrix(self, left: Tensor, right: Tensor, addend: Tensor | None, out: Tensor) -> None:
+        if products.is_suited(left, right, self.target):
+            products.rows_by_matrix(left, right, addend, out, self.target)
+        elif wide_products.is_suited(left, right, self.target):
+            wide_products.multiply(left, right, addend, out, self.target)
+        else:
+            super().rows_by_matrix(left, right, addend, out)
+
+    def sum_over_rows(self, left: Tensor, right: Tensor, out: Tensor) -> None:
+        if products.is_suited(left, right, self.target):
+            products.sum_over_rows(left, right, out, self.target)
+        elif wide_products.is_suited(left.t(), right, self.target):
+            wide_products.multiply(left.t(), right, None, out, self.target)
+        else:
+            super().sum_over_rows(left, right, out)
+
+
+class _PartsLaunch:
+    """On many rows, narrow work for each vertex leaves the sweep, and runs across rows after it."""
+
+    def __init__(self, sweep: Sweep, parts: Parts, target: jit.Target) -> None:
+        self.sweep, self.parts, self.whole = sweep, parts, SweepLaunch(sweep, target)
+        self.launches = [SweepLaunch(parts.edges, target)] if parts.edges else []
+        self.launches.append(SweepLaunch(parts.vertices, target, across_rows=True))
+        self.own_rows = [
+            node.attr.number for node in parts.vertices.reads if node in sweep.reads and node.op == "input"
+        ]
+
+    def __call__(self, graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
+        if graph.sizes[self.sweep.side] < tuning.MANY_ROWS or any(
+            type(buffers[n]) is Joined for n in self.own_rows
+        ):
+            self.whole(graph, buffers, scalars)
+            return
+        own = buffers[: self.parts.first_temporary] + [None] * len(reductions_of(self.sweep))
+        for launch in self.launches:
+            launch(graph, own, scalars)
+        for node in self.sweep.targets:
+            buffers[node.attr.number] = own[node.attr.number]
+
+
+@functools.lru_cache(maxsize=1024)
+def _launch(sweep: Sweep, target: jit.Target) -> Launch:
+    parts = parts_of(sweep, target)
+    return SweepLaunch(sweep, target) if parts is None else _PartsLaunch(sweep, parts, target)

@@ -1,0 +1,204 @@
+"""The loops over one row's edges."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from fanin.backends.llvm.arguments import Frame, Word, scratch_width
+from fanin.backends.llvm.groups import EdgePlaces, make_together, narrow_values
+from fanin.backends.llvm.lanes import Lanes
+from fanin.backends.llvm.storage import Row
+from fanin.backends.llvm.values import Place, Values, combine
+from fanin.native.code import Block, Operand
+from fanin.program.elementwise import COMBINE
+from fanin.program.ir import SOURCE, Node
+from fanin.program.plan import Phase
+
+_LINES_AHEAD = 128
+_MOST_IN_CHAINS = 8  # vectors; that many keep the adders busy
+
+
+class Span(NamedTuple):
+    """One turn of the row loop."""
+
+    job: str
+    row: str
+    start: Operand = 0
+    stop: Operand = 0
+    first_piece: Operand = 0
+    pieces: Operand = 0
+    later_row: str | None = None
+
+
+class Accumulator:
+    """One vector of a reduction in progress."""
+
+    def __init__(self, block: Block, node: Node, positions: tuple[int, ...], element: str) -> None:
+        self.node, self.positions, self.kind = node, positions, node.attr[0]
+        self._start = Lanes.filled(block, element, len(positions), COMBINE[self.kind][1])
+        self._slot = block.function.variable(self._start.type)
+        self.write(self._start)
+
+    def read(self, block: Block) -> Lanes:
+        return Lanes(
+            block,
+            self._start.element,
+            self._start.width,
+            block.let(f"load {self._start.type}, ptr {self._slot}"),
+        )
+
+    def write(self, value: Lanes) -> None:
+        value.block.do(f"store {value}, ptr {self._slot}")
+
+    def merge(self, value: Lanes) -> None:
+        self.write(combine(self.kind, self.read(value.block), value))
+
+
+class EdgeLoops(Frame):
+    # The cache lines that an earlier phase of this tile has asked for.
+    prefetched: set[tuple[Node, int]]
+    scratch: str
+
+    def _neighbor(self, block: Block, edge: Operand) -> str:
+        return self._graph_array(block, Word.NEIGHBORS, edge)
+
+    def _accumulators(self, block: Block, values: Values, phase: Phase) -> list[Accumulator]:
+        return [
+            Accumulator(block, node, positions, self.element)
+            for node in phase.reductions
+            for positions in values.natural(node)
+        ]
+
+    def _edges(self, block: Block, span: Span, values: Values, number: int, sums: list[Accumulator]) -> None:
+        """Runs one phase over the span's edges."""
+        phase, variant, prefetched = self.sweep.phases[number], self.variant, self.prefetched
+        at_hand = [node for earlier in self.sweep.phases[:number] for node in earlier.kept]
+        group, narrow = 1, []
+        if variant.turn or variant.groups_edges:
+            group, narrow = narrow_values(phase, at_hand, values, variant.turn)
+        count = min(variant.chains, _MOST_IN_CHAINS // max(len(sums), 1))
+        chains = [sums, *(self._accumulators(block, values, phase) for _ in range(1, count))]
+
+        def turn(body: Block, edges: Sequence[str], live: Lanes | None = None) -> None:
+            all_places = [self._places(body, span, values, number, edge) for edge in edges]
+            if narrow and len(edges) > 1:
+                make_together(narrow, all_places, values)
+            for i, (edge, places) in enumerate(zip(edges, all_places, strict=True)):
+                places.enter(values)
+                own = chains[i % len(chains)]
+                before = [total.read(body) for total in own] if live is not None and i else []
+                self._edge(body, span, values, number, edge, own)
+                for total, old in zip(own, before, strict=False):
+                    total.write(_is_among(i, live, old.width).choose(total.read(body), old))
+                self.prefetched = set(prefetched)
+                self._prefetch(block, body, span, values, edge)
+
+        def whole_turns(start: Operand, stop: Operand, size: int) -> None:
+            with block.loop(start, stop, size) as (first, body):
+                turn(body, [body.integer("add", first, i) for i in range(size)])
+
+        if variant.turn:
+            last = block.integer("sub", span.stop, 1)
+            rest = _rounded_down(block, span.start, last, variant.turn)
+            whole_turns(span.start, rest, variant.turn)
+            with block.when(block.integer("icmp slt", span.start, span.stop)) as body:
+                # The last edge is repeated: it writes the same values again, and is left out of the results.
+                edges = [
+                    body.integer("smin", body.integer("add", rest, i), last) for i in range(variant.turn)
+                ]
+                left = Lanes.of_scalar(body, "i64", body.integer("sub", span.stop, rest))
+                turn(body, edges, left.convert("sitofp", self.element).fenced())
+        else:
+            rest = _rounded_down(block, span.start, span.stop, group)
+            whole_turns(span.start, rest, group)
+            if group > 1:
+                whole_turns(rest, span.stop, 1)
+        for others in chains[1:]:
+            for total, other in zip(sums, others, strict=True):
+                total.merge(other.read(block))
+
+    def _places(self, body: Block, span: Span, values: Values, number: int, edge: str) -> EdgePlaces:
+        def lazily(word: Word) -> Callable[[], str]:
+            return functools.cache(lambda: self._graph_array(body, word, edge))
+
+        neighbor, edge_id, position = lazily(Word.NEIGHBORS), lazily(Word.EDGE_IDS), lazily(Word.POSITIONS)
+
+        def on_edge(buffer: Node) -> Row:
+            if not buffer.attr.is_sorted:
+                return self._row(body, buffer, edge_id())
+            return self._row(body, buffer, position() if self.sweep.side == SOURCE else edge)
+
+        places = EdgePlaces(
+            Place(body, lambda node: self._row(body, node, neighbor())), Place(body, on_edge), edge_id
+        )
+        for node, row in self._kept_rows(body, span, edge, range(number)):
+            places.edge.rows[node] = values.tile_of(node, row, body)
+        return places
+
+    def _kept_rows(self, body: Block, span: Span, edge: str, phases: range) -> Iterator[tuple[Node, Row]]:
+        """Where the values that these phases keep lie. A hub's phases run apart, so it makes them again."""
+        offset = 0
+        for number, phase in enumerate(() if self.variant.for_hubs else self.sweep.phases):
+            for node in phase.kept:
+                if number in phases:
+                    line = body.integer(
+                        "mul", body.integer("sub", edge, span.start), scratch_width(self.sweep)
+                    )
+                    address = body.address(self.element, self.scratch, body.integer("add", line, offset))
+                    yield node, Row(address, self.sweep.dtype)
+                offset += node.size
+
+    def _edge(
+        self, body: Block, span: Span, values: Values, number: int, edge: str, sums: list[Accumulator]
+    ) -> None:
+        for node, row in self._kept_rows(body, span, edge, range(number, number + 1)):
+            values.store(node, values.edge, row, body)
+        for total in sums:
+            message = total.node.args[0]
+            total.write(
+                values.accumulate(total.kind, total.read(body), message, values.edge, total.positions)
+            )
+        for value, buffer in self.sweep.phases[number].writes:
+            values.store(value, values.edge, values.edge.locate(buffer), body)
+
+    def _prefetch(self, block: Block, body: Block, span: Span, values: Values, edge: str) -> None:
+        """Asks for the cache lines of a later edge, which may be in a later row."""
+        lines = [
+            (buffer, line, word)
+            for place, word in ((values.far, Word.NEIGHBORS), (values.edge, None))
+            for buffer, line in self._in_sequence(place.lines_read)
+            if (buffer, line) not in self.prefetched
+            and (word or not buffer.attr.is_sorted or self.sweep.side == SOURCE)
+        ]
+        self.prefetched.update((buffer, line) for buffer, line, _ in lines)
+        if not self.variant.prefetches or not 0 < len(lines) <= _LINES_AHEAD:
+            return
+        # In a good order most reads hit, so it takes a longer look to keep as many misses in flight.
+        distance = max(_LINES_AHEAD // len(lines), 4) * (1 + self.variant.is_ordered)
+        ahead = block.integer("smin", distance, block.integer("sub", self.word(Word.EDGES), span.stop))
+        later = body.integer("add", edge, ahead)
+        for buffer, line, word in lines:
+            word = word or (Word.POSITIONS if buffer.attr.is_sorted else Word.EDGE_IDS)
+            at = (
+                self._neighbor(body, later)
+                if word == Word.NEIGHBORS
+                else self._graph_array(body, word, later)
+            )
+            row = values.tile_of(buffer, self._row(body, buffer, at), body)
+            body.prefetch(body.address("i8", row.start, line))
+
+    def _in_sequence(self, lines: set[tuple[Node, int]]) -> list[tuple[Node, int]]:
+        return sorted(lines, key=lambda read: (self.buffers.index(read[0]), read[1]))
+
+
+def _rounded_down(block: Block, start: Operand, stop: Operand, size: int) -> str:
+    """Where the whole turns between `start` and `stop` end."""
+    return block.integer("add", start, block.integer("and", block.integer("sub", stop, start), -size))
+
+
+def _is_among(position: int, count: Lanes, width: int) -> Lanes:
+    """Whether `position < count`. Of one test for all lanes, or one of integers, LLVM would make a branch."""
+    positions = Lanes.listed(count.block, count.element, [position + lane / width for lane in range(width)])
+    return positions < count.shuffle([0] * width)

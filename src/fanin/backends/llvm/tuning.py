@@ -1,0 +1,64 @@
+"""Which loops over edges suit a sweep and a graph. Shapes and counts decide, never the number of threads."""
+
+from __future__ import annotations
+
+from fanin.backends.llvm.arguments import Variant
+from fanin.backends.llvm.kernel import tiling_of
+from fanin.graph import Graph
+from fanin.native.jit import Target
+from fanin.program.elementwise import OPERATIONS
+from fanin.program.ir import EDGE, Node
+from fanin.program.plan import Sweep
+
+# From these sizes, longer code repays its time to compile.
+MANY_ROWS, MANY_EDGES = 1 << 12, 1 << 16
+# The mean degrees from which these repay their cost for each row: a second loop, longer turns, and panels.
+GROUPED_DEGREE, LONG_DEGREE, PANELED_DEGREE = 8, 12, 128
+# What a panel may take of a core's cache, and the bytes of narrow rows that are read soonest unasked.
+PANEL_BYTES, _NEAR_BYTES = 640 << 10, 1 << 22
+
+
+def for_edges(variant: Variant, sweep: Sweep, graph: Graph, target: Target) -> Variant:
+    if graph.num_edges < MANY_EDGES:
+        return variant
+    degree = graph.num_edges / max(graph.sizes[sweep.side], 1)
+    far_bytes = graph.sizes[1 - sweep.side] * sum(map(_row_bytes, sweep.far_reads))
+    widest = max(node.size for node in sweep.nodes if node.domain == EDGE)
+    if widest * sweep.dtype.itemsize <= target.vector_bytes:
+        is_long = degree >= LONG_DEGREE
+        return variant._replace(
+            turn=8 if is_long else 4,
+            chains=4 if is_long else 1,
+            prefetches=far_bytes > _NEAR_BYTES,
+        )
+    if degree >= PANELED_DEGREE and far_bytes > 2 * PANEL_BYTES and _is_light(sweep):
+        return _in_panels(variant, sweep, graph, target)
+    return variant._replace(groups_edges=degree >= GROUPED_DEGREE)
+
+
+def _row_bytes(buffer: Node) -> int:
+    return buffer.size * (buffer.attr.dtype.itemsize if buffer.op == "input" else 4)
+
+
+def _is_light(sweep: Sweep) -> bool:
+    """Whether an edge costs little more than its loads, so that visiting it for each panel adds little."""
+    is_cheap = all(
+        node.op != "fold" and (node.op not in OPERATIONS or OPERATIONS[node.op].is_cheap)
+        for node in sweep.nodes
+        if node.domain == EDGE
+    )
+    return is_cheap and len(sweep.phases) == 1 and not sweep.needs_edge_ids and not sweep.edge_buffers
+
+
+def _in_panels(variant: Variant, sweep: Sweep, graph: Graph, target: Target) -> Variant:
+    # A hub's kernel and a shard's halo know only whole rows.
+    if type(graph) is not Graph or graph._swept_rows(sweep.side).hubs:
+        return variant
+    for panel in (8, 4, 2):
+        paneled = variant._replace(panel=panel, streams=False, turn=4, chains=2, prefetches=False)
+        tiling = tiling_of(sweep, paneled, target)
+        packed = tuple(node for node in sweep.far_reads if node in tiling.split)
+        size = graph.sizes[1 - sweep.side] * sum(map(_row_bytes, packed)) * tiling.step // tiling.groups
+        if 0 < size <= PANEL_BYTES:
+            return paneled._replace(packed=packed)
+    return variant
