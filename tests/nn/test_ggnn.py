@@ -4,6 +4,7 @@ import torch
 import fanin
 from fanin.nn import GGNN
 from fanin.nn.ggnn_stack import GGNNStack
+from tests.distributed.threads import on_shards
 from tests.sampling.examples import one_batch, random_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta")
@@ -61,6 +62,23 @@ def test_gradcheck(types):
         )
 
     assert torch.autograd.gradcheck(run, (x, *parameters), fast_mode=True)
+
+
+@pytest.mark.parametrize("types", [1, 2, 30])
+def test_shards_give_the_whole_graphs_values_and_gradients(types):
+    x, edge_index, edge_type = example(3, types)
+    model = GGNN(3, 3, directed=True, num_edge_types=types).double()
+    leaves, expected = [x, *model.parameters()], dense_states(model, x, edge_index, edge_type).mean(1)
+
+    def on_rank(shard, group):
+        out = model(x[shard.nodes], shard, edge_type[shard.edges])
+        torch.testing.assert_close(out, expected[shard.nodes])
+        return torch.autograd.grad(out.square().sum(), leaves)
+
+    shares = on_shards(fanin.Graph(edge_index, len(x)), torch.arange(len(x)) % 3, 3, on_rank)
+    torch.testing.assert_close(
+        tuple(map(sum, zip(*shares, strict=True))), torch.autograd.grad(expected.square().sum(), leaves)
+    )
 
 
 @pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fanin.aggregation import aggregate
 from fanin.compiler import vertex_program
 from fanin.graph import Graph, as_graph
+from fanin.graph.shard import Shard
 from fanin.graph.view import View
 from fanin.nn.inputs import at_both_ends
 from fanin.nn.relations import RelationPlan, relation_plan
@@ -76,7 +77,8 @@ class GGNN(nn.Module):
         graph = as_graph(graph, len(h))
         incoming, outgoing = _Messages.along(graph, self.B, edge_type), None
         if self.B_out is not None:
-            outgoing = _Messages.along(graph.reversed(), self.B_out, edge_type)
+            turned = None if edge_type is None else graph.for_reversed(edge_type)
+            outgoing = _Messages.along(graph.reversed(), self.B_out, turned)
         for _ in range(self.num_steps):
             heard = None if outgoing is None else _heard(outgoing.graph, outgoing, outgoing.sent(h))
             h = _step(incoming.graph, self, incoming, incoming.sent(h), h, heard)
@@ -110,19 +112,22 @@ class _Messages(NamedTuple):
     weight: Tensor
     has_type: Tensor | None = None
     plan: RelationPlan | None = None
+    shard: Shard | None = None
 
     @staticmethod
     def along(graph: Graph, B: Tensor, edge_type: Tensor | None) -> "_Messages":
         types, channels, _ = B.shape
         if edge_type is not None and types > _FEW_TYPES and types * channels > _FEW_VALUES:
-            plan = relation_plan(graph, edge_type, types)
-            return _Messages(plan.out_of_slots, B.index_select(0, plan.block_relations).mT, plan=plan)
+            shard = graph if isinstance(graph, Shard) else None
+            plan = relation_plan(graph if shard is None else shard.local, edge_type, types)
+            return _Messages(plan.out_of_slots, B.index_select(0, plan.block_relations).mT, None, plan, shard)
         has_type = None if edge_type is None else _one_hot(edge_type, types, graph.num_edges)
         return _Messages(graph, B.transpose(0, 1).flatten(1), has_type if types > 1 else None)
 
     def sent(self, h: Tensor) -> Tensor:
         if self.plan is None:
             return h
+        h = h if self.shard is None else self.shard.with_halo(h)
         blocks = aggregate(self.plan.into_slots, h).unflatten(0, (len(self.weight), self.plan.block_size))
         return torch.bmm(blocks, self.weight).flatten(0, 1)
 

@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from fanin.graph import Graph
+from fanin.nn.dropout import drop
 from fanin.nn.ggnn import GGNN
 from fanin.nn.linear import multiply
-from fanin.nn.models import drop
 from fanin.nn.views import gathered
 
 
@@ -47,6 +47,7 @@ class GGNNStack(nn.Module):
 
         Over a batch's `layers`, it gives a row for each seed.
         """
-        x = drop(gathered(x), self.input_dropout * self.training)
+        ids = getattr(graph, "nodes", None)  # a shard's rows are dropped as in the whole graph
+        x = drop(gathered(x), self.input_dropout * self.training, ids)
         h = self.ggnn.states(multiply(x, self.input_map.weight) + self.input_map.bias, graph, edge_type)
-        return self.output_map(drop(h, self.dropout * self.training))
+        return self.output_map(drop(h, self.dropout * self.training, ids))
