@@ -65,7 +65,7 @@ def with_weights(module: nn.Module, task: Task) -> nn.Module:
 
 @dataclass(frozen=True)
 class Sample:
-    """The edges into a few rows, as a small graph of their own."""
+    """The edges that reach a few rows within some hops, as a small graph of their own."""
 
     rows: np.ndarray  # ids in the whole graph, as are `nodes` and `edges`
     nodes: np.ndarray
@@ -73,14 +73,19 @@ class Sample:
     edge_index: Tensor  # positions in `nodes`
 
     @staticmethod
-    def of(dataset: Dataset) -> Sample:
+    def of(dataset: Dataset, hops: int = 1) -> Sample:
         drawn = np.random.default_rng(0).integers(dataset.nodes, size=32)
         rows = np.unique(
             [*drawn, 0, dataset.nodes - 1, dataset.in_degree.argmax(), dataset.in_degree.argmin()]
         )
-        edges = np.concatenate([np.arange(*dataset.offsets[row : row + 2]) for row in rows.tolist()])
-        pairs = np.stack([dataset.sources[edges], np.repeat(rows, dataset.in_degree[rows])])
-        nodes = np.union1d(rows, pairs[0])
+        nodes = rows
+        for _ in range(hops):
+            degrees = dataset.in_degree[nodes]
+            edges = np.arange(degrees.sum()) + np.repeat(
+                dataset.offsets[nodes + 1] - degrees.cumsum(), degrees
+            )
+            pairs = np.stack([dataset.sources[edges], np.repeat(nodes, degrees)])
+            nodes = np.union1d(nodes, pairs[0])
         return Sample(rows, nodes, edges, torch.from_numpy(np.searchsorted(nodes, pairs)))
 
     def reference(self, case: Case, dataset: Dataset, function: Callable[[Tensor], Tensor]) -> Arrays:

@@ -3,6 +3,7 @@
 from benchmarks.suites import (
     aimnet,
     epoch,
+    ggnn,
     layers,
     minibatch,
     neighbor_sum,
@@ -22,6 +23,7 @@ SUITES = {
     "memory": layers.MEMORY,
     "sweep": sweep.SUITE,
     "rgcn": relational.SUITE,
+    "ggnn": ggnn.SUITE,
     "epoch": epoch.SUITE,
     "aimnet": aimnet.SUITE,
     "minibatch": minibatch.SUITE,

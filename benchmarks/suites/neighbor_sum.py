@@ -63,17 +63,20 @@ def _matrix(dataset: Dataset, dtype: torch.dtype, mean: bool, transposed: bool) 
     return torch.sparse_csr_tensor(offsets, columns, values.to(dtype), matrix.shape)
 
 
-def _linear_trial(task: Task, product: Callable[[Tensor, bool], Product]) -> Trial:
+def _linear_map(task: Task, reduction: str, product: Callable[[Tensor, bool], Product]) -> Product:
     def with_matrix(transposed: bool) -> Product:
-        case = task.case
-        matrix = _matrix(task.dataset, case.torch_dtype, case.group == "mean", transposed)
+        matrix = _matrix(task.dataset, task.case.torch_dtype, reduction == "mean", transposed)
         return product(matrix.to(task.device), transposed)
 
     forward = with_matrix(False)
     if task.case.mode != BACKWARD:
-        return checking.trial(task, forward)
+        return forward
     backward = with_matrix(True)
-    return checking.trial(task, lambda x: _WithTranspose.apply(x, forward, backward))
+    return lambda x: _WithTranspose.apply(x, forward, backward)
+
+
+def _linear_trial(task: Task, product: Callable[[Tensor, bool], Product]) -> Trial:
+    return checking.trial(task, _linear_map(task, task.case.group, product))
 
 
 def fanin_aggregate(task: Task) -> Trial:
@@ -102,9 +105,7 @@ def sparse_mm(task: Task) -> Trial:
     return _linear_trial(task, lambda matrix, transposed: lambda x: torch.sparse.mm(matrix, x))
 
 
-def embedding_bag(task: Task) -> Trial:
-    reduction = task.case.group
-
+def by_embedding_bag(task: Task, reduction: str) -> Product:
     def product(matrix: Tensor, transposed: bool) -> Product:
         columns, offsets = matrix.col_indices(), matrix.crow_indices()
         weights = matrix.values() if reduction == "mean" and transposed else None
@@ -114,8 +115,12 @@ def embedding_bag(task: Task) -> Trial:
         )
 
     if reduction in ("sum", "mean"):
-        return _linear_trial(task, product)
-    return checking.trial(task, product(_matrix(task.dataset, task.case.torch_dtype, False, False), False))
+        return _linear_map(task, reduction, product)
+    return product(_matrix(task.dataset, task.case.torch_dtype, False, False), False)
+
+
+def embedding_bag(task: Task) -> Trial:
+    return checking.trial(task, by_embedding_bag(task, task.case.group))
 
 
 def dgl_spmm(task: Task) -> Trial:

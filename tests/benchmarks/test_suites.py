@@ -5,7 +5,7 @@ from benchmarks.suite import BACKWARD, Case, Task
 from benchmarks.suites import SUITES
 
 GRAPHS = {"sum": "small", "overhead": "tiny", "layers": "small", "rgcn": "typed", "epoch": "small-graphs"}
-GRAPHS |= {"optimized": "small", "optimized-gcn": "small", "aimnet": "molecule"}
+GRAPHS |= {"optimized": "small", "optimized-gcn": "small", "aimnet": "molecule", "ggnn": "small"}
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def task(tmp_path_factory):
 def test_contenders_agree_with_the_reference(task, suite, group):
     task = task(suite, group)
     for name, contender in SUITES[suite].contenders.items():
-        if contender.environment is None and name != "pyg-compiled" and contender.supports(task.case):
+        if contender.environment is None and not name.endswith("-compiled") and contender.supports(task.case):
             found = contender.prepare(task).probe()
             assert checking.error(found, task.reference) < checking.TOLERANCE["float32"], name
 
