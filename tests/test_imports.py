@@ -10,8 +10,8 @@ import fanin
 SOURCE = Path(fanin.__file__).parent
 # Each may import only from those before it.
 LAYERS = [
-    *("extras", "lazy", "atomic", "native", "graph", "caches", "program", "backends", "compiler", "aggregation"),
-    *("nn", "sampling", "distributed", "traffic", "io", "training", "cli"),
+    *("extras", "lazy", "atomic", "native", "graph", "caches", "program", "backends"),
+    *("compiler", "aggregation", "nn", "sampling", "distributed", "traffic", "io", "training", "cli"),
 ]
 
 
