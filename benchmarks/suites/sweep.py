@@ -47,7 +47,8 @@ def includes(case: Case) -> bool:
 
 def interface(case: Case) -> str:
     layer, width = _turn(case)
-    return INTERFACES[(layer + layer // 4 + width // 2 + width) % len(INTERFACES)]
+    way = INTERFACES[(layer + layer // 4 + width // 2 + width) % len(INTERFACES)]
+    return "Graph" if way == "shard" and case.graph.startswith("drug") else way  # nobody shards a molecule
 
 
 def _subclassed(layer: nn.Module) -> nn.Module:

@@ -73,8 +73,7 @@ def on_view(
     if any(_is_pair(value) for value in arguments.values()):
         return on_graph(*call.args, **call.kwargs)
 
-    steps = layer.inspector.get_flat_param_names(["message", "aggregate", "update", "edge_update"])
-    if {"edge_index", "edge_index_j"}.intersection(steps):
+    if {"edge_index", "edge_index_j"} & set().union(*step_arguments(layer).values()):
         _refuse(name, "reads the edges' sources in a step of message passing")
     edge_index = view.edge_index
     sealed = arguments[key] = edge_index.as_subclass(Sealed)
@@ -83,6 +82,12 @@ def on_view(
     if not isinstance(out, Tensor) or layer.node_dim not in (0, -2) or len(out) < view.num_sources:
         _refuse(name, "returns something other than a row for each vertex")
     return out.narrow(0, 0, view.num_destinations)
+
+
+def step_arguments(layer: MessagePassing) -> dict[str, list[str]]:
+    """The names that each step of message passing takes."""
+    steps = filter(layer.inspector.implements, ("message", "aggregate", "update", "edge_update"))
+    return {step: layer.inspector.get_param_names(step) for step in steps}
 
 
 def _make_pairs(call: inspect.BoundArguments, view: View) -> None:

@@ -11,23 +11,24 @@ from torch_geometric.nn import ChebConv, MessagePassing
 
 from fanin.graph.shard import Shard
 from fanin.nn.global_norm import spanning_ranks
+from fanin.nn.guarding import step_arguments
 from fanin.nn.shard_index import ShardIndex, with_halo_along
 from fanin.nn.views import EDGE_ARGUMENTS
-
-_STEPS = ("message", "aggregate", "update", "edge_update")
 
 
 def definition_on_shard(
     layer: MessagePassing, forward: Callable[..., Any], x: Any, shard: Shard, *args: Any, **kwargs: Any
 ) -> Any:
     """The `forward` of a Fanin layer, whose programs do the exchanges."""
-    call = inspect.signature(forward).bind(layer, x, shard, *args, **kwargs)
+    args = (layer, x, shard, *args)
     if layer.flow != "source_to_target":
+        call = inspect.signature(forward).bind(*args, **kwargs)
         for key in EDGE_ARGUMENTS:
             if isinstance(call.arguments.get(key), Tensor):
                 call.arguments[key] = shard.for_reversed(call.arguments[key])
+        args, kwargs = call.args, call.kwargs
     with spanning_ranks(layer, shard._team.group):
-        return forward(*call.args, **call.kwargs)
+        return forward(*args, **kwargs)
 
 
 def traced_on_shard(
@@ -60,9 +61,7 @@ def on_local_graph(
     layer: MessagePassing, index: ShardIndex, lifted: dict[str, list[str]], arguments: dict[str, Any]
 ) -> Iterator[dict[str, Any]]:
     """The arguments of a step of message passing, for the shard's bipartite graph."""
-    taken = {
-        step: layer.inspector.get_param_names(step) for step in _STEPS if layer.inspector.implements(step)
-    }
+    taken = step_arguments(layer)
     if not index.is_whole or {"edge_index", "edge_index_j", "size", "size_j"} & set().union(*taken.values()):
         index.refuse("reads the edges' sources in a step of message passing")
     arguments = arguments | {"size": index.shard.local.sizes}

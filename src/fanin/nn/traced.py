@@ -24,6 +24,7 @@ from fanin.nn.views import is_sampled
 
 # PyG keeps a generic and a generated form of each, and switches a layer between them to explain it.
 STEP_FORMS = {step: (step, f"_orig_{step}", f"_jinja_{step}") for step in ("propagate", "edge_updater")}
+_ORDINARY = {Tensor, type(None)}
 
 
 class Traced:
@@ -91,6 +92,8 @@ def _step(plain: type[MessagePassing], step: str, form: str) -> Callable[..., An
 def _forward(plain: type[MessagePassing]) -> Callable[..., Any]:
     @functools.wraps(plain.forward)
     def forward(self: MessagePassing, *args: Any, **kwargs: Any) -> Any:
+        if _ORDINARY.issuperset(map(type, (*args, *kwargs.values()))):
+            return plain.forward(self, *args, **kwargs)
         if any(map(is_sampled, (*args, *kwargs.values()))):
             return torch.compiler.disable(on_view)(self, plain.forward, on_graphs, *args, **kwargs)
         if Shard in map(type, (*args, *kwargs.values())):
