@@ -32,14 +32,14 @@ _libc = ctypes.CDLL(None)
 _load_dataset = lru_cache(maxsize=1)(Dataset)
 
 
-def _status_bytes(field: str) -> int:
+def status_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def _resident_bytes() -> int:
+def resident_bytes() -> int:
     gc.collect()
     _libc.malloc_trim(0)
-    return _status_bytes("VmRSS")
+    return status_bytes("VmRSS")
 
 
 def _repeat(trial: Trial, seconds: float) -> list[float]:
@@ -58,7 +58,7 @@ def _repeat(trial: Trial, seconds: float) -> list[float]:
 
 def measure(contender: Contender, task: Task, seconds: float) -> Record:
     trial = contender.prepare(task)
-    prepared = _resident_bytes()
+    prepared = resident_bytes()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     start = perf_counter()
     found = trial.probe()
@@ -76,7 +76,7 @@ def measure(contender: Contender, task: Task, seconds: float) -> Record:
         "runs": len(samples),
         "error": error,
         "prepared_bytes": prepared,
-        "peak_bytes": _status_bytes("VmHWM"),
+        "peak_bytes": status_bytes("VmHWM"),
     }
 
 
@@ -104,7 +104,7 @@ def serve(suite: str, name: str, threads: int, memory_cap: int) -> None:
     torch.set_num_threads(threads)
     torch.ones(1, requires_grad=True).exp().backward(torch.ones(1))  # torch's first backward imports SymPy
     versions = {module.__name__: getattr(module, "__version__", None) for module in modules}
-    imported = _resident_bytes()
+    imported = resident_bytes()
     gc.freeze()  # or every collection walks all that was imported
     print(json.dumps(versions), file=answers)
     for line in sys.stdin:
@@ -113,7 +113,7 @@ def serve(suite: str, name: str, threads: int, memory_cap: int) -> None:
             gc.collect()
             sys.modules["fanin"].empty_cache()
         print(
-            json.dumps(answer | {"imported_bytes": imported, "idle_bytes": _resident_bytes()}), file=answers
+            json.dumps(answer | {"imported_bytes": imported, "idle_bytes": resident_bytes()}), file=answers
         )
 
 
