@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 VERSION = 1
+_KEY = "fanin_format"
 
 
 @contextmanager
@@ -67,9 +68,17 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def write_json(path: Path, contents: dict[str, Any], indent: int | None = None) -> None:
-    text = json.dumps({"fanin_format": VERSION} | contents, indent=indent)
+    text = json.dumps({_KEY: VERSION} | contents, indent=indent)
     with replacing(path) as unfinished:
         unfinished.write_text(f"{text}\n", encoding="utf-8")
+
+
+def is_versioned(path: Path) -> bool:
+    """Whether there is a file that starts as those of `write_json` do."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return _KEY.encode() in file.read(64)
 
 
 @contextmanager
@@ -77,7 +86,7 @@ def reading_json(path: Path) -> Iterator[dict[str, Any]]:
     """What `write_json` was given. Whatever the block finds amiss in it is reported with the file's name."""
     try:
         contents = json.loads(path.read_text(encoding="utf-8"))
-        if (version := contents.pop("fanin_format")) == VERSION:
+        if (version := contents.pop(_KEY)) == VERSION:
             yield contents
             return
     except (ValueError, TypeError, LookupError, AttributeError) as error:

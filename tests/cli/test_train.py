@@ -2,11 +2,14 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from fanin.cli import main, train
 from tests.folders import write_communities, write_folder
+
+pytestmark = pytest.mark.usefixtures("elsewhere")
 
 
 @pytest.fixture
@@ -55,6 +58,22 @@ def test_directed(tmp_path, capsys):
     arguments = [str(write_folder(tmp_path)), "--epochs", "1"]
     assert result_of(capsys, *arguments)["edges"] == 6
     assert result_of(capsys, *arguments, "--directed")["edges"] == 3
+
+
+def test_a_weight_that_makes_a_degree_negative_stops_the_run_at_its_row(tmp_path, capsys):
+    folder = str(write_folder(tmp_path, edges="source,target,weight\n0,1,1\n2,1,0.5\n\n3,4,-7\n"))
+    assert main(["train", folder]) == 1
+    assert "edges.csv, line 5: the weight -7 makes the degree" in capsys.readouterr().err
+    assert not Path("runs").exists()
+    assert not result_of(capsys, folder, "--weight-column", "none", "--epochs", "1")["weighted"]
+
+
+def test_memory_decides_between_the_whole_graph_and_samples(folder, capsys, monkeypatch):
+    assert result_of(capsys, folder, "--epochs", "1")["mode"] == "full-graph"
+    monkeypatch.setattr("fanin.training.defaults.memory_usable", lambda device: 1000)
+    assert main(["train", folder, "--epochs", "1"]) == 0
+    assert "sampled batches of 1,024, fan-out 10,10; the whole graph would need" in capsys.readouterr().out
+    assert result_of(capsys, folder, "--epochs", "1", "--whole-graph")["mode"] == "full-graph"
 
 
 def test_a_terminal_gets_a_progress_bar(folder, capsys, monkeypatch):

@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from fanin.training.loop import Score, fit
+from fanin.training.loop import Score, Trainer, fit
 from fanin.training.settings import Settings
 
 
@@ -56,3 +56,36 @@ def test_each_loss_is_one_step_of_plain_adam(model):
 def test_a_loss_that_is_not_finite_stops_the_run(model):
     with pytest.raises(FloatingPointError, match="epoch 2"):
         fit(model, ScriptedTask([1.0, float("nan"), 0.5]), Settings(epochs=3))
+
+
+def test_patience_counts_from_the_best_epoch(model):
+    run = fit(model, ScriptedTask([3.0, 4.0, 1.0, 2.0, 2.0, 0.0]), Settings(epochs=6, patience=2))
+    assert (run.best.number, len(run.history)) == (3, 5)
+
+
+def test_a_metric_may_choose_the_epoch(model):
+    task, scores = ScriptedTask([]), iter([(1.0, 0.5), (3.0, 0.9), (2.0, 0.9), (0.0, 0.0)])
+
+    def score(model, split):
+        loss, area = next(scores)
+        return Score(loss, 0.0, {"roc_auc": area})
+
+    task.score = score
+    assert fit(model, task, Settings(epochs=3, keep_by="roc_auc")).best.number == 3
+
+
+def test_a_trainer_replaces_stops_gradients_and_writing(model, tmp_path):
+    class Idle(Trainer):
+        writes = False
+
+        def stops(self):
+            return (2, 5)
+
+        def after_backward(self):
+            self.model.weight.grad.zero_()
+
+    before = model.weight.item()
+    settings = Settings(epochs=5, weight_penalty=0)
+    run = fit(model, ScriptedTask([2.0, 1.0]), settings, folder=tmp_path, trainer=Idle)
+    assert [epoch.number for epoch in run.history] == [2, 5]
+    assert model.weight.item() == before and not any(tmp_path.iterdir())

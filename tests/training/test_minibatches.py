@@ -5,19 +5,23 @@ import pytest
 import torch
 
 from fanin.cli import main
-from fanin.io import read_folder
-from fanin.training.nodes import NodeClassification, SampledNodeClassification, classify_nodes, new_model
-from fanin.training.settings import MODELS, Settings
+from fanin.io import read_dataset, read_folder
+from fanin.training.networks import new_model
+from fanin.training.nodes import NodeTask, SampledNodeTask, classify_nodes
+from fanin.training.preparing import prepare
+from fanin.training.settings import Settings
 from tests.folders import write_communities
+
+pytestmark = pytest.mark.usefixtures("elsewhere")
 
 
 @pytest.mark.parametrize("sparse", [True, False])
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", ["gcn", "sage", "gat"])
 def test_batches_of_all_neighbours_average_to_the_whole_graphs_loss_and_gradient(tmp_path, model, sparse):
-    data = read_folder(write_communities(tmp_path, sparse), directed=True)
+    data = prepare(read_dataset(write_communities(tmp_path, sparse)), directed=True)
     settings = Settings(model, hidden=8, dropout=0.0, fanout=(-1, -1), batch_size=16)
-    whole, sampled = NodeClassification(data), SampledNodeClassification(data, settings)
-    network, results = new_model(whole, settings), []
+    whole, sampled = NodeTask(data, settings), SampledNodeTask(data, settings)
+    network, results = new_model(data.problem, settings), []
     for task, steps in ((whole, 1), (sampled, 4)):
         losses = torch.stack(list(task.losses(network)))
         assert len(losses) == steps
@@ -30,7 +34,9 @@ def test_a_seed_repeats_a_run_and_scores_use_every_edge(tmp_path):
     settings = Settings("gcn", hidden=8, epochs=3, fanout=(1, 1), batch_size=16, device="cpu")
     first, again, other = (classify_nodes(data, replace(settings, seed=seed)) for seed in (0, 0, 1))
     assert first.history == again.history != other.history
-    exact = NodeClassification(data).score(first.model, "test")
+    exact = NodeTask(prepare(read_dataset(tmp_path)), replace(settings, fanout=None)).score(
+        first.model, "test"
+    )
     assert (first.test.loss, first.test.metric) == pytest.approx((exact.loss, exact.metric))
 
 
@@ -62,7 +68,6 @@ def test_the_report_names_the_batches(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--batch-size", "8"], "--batch-size needs --fanout"),
         (["--fanout", "5,5", "--layers", "3"], "a number for each of 3 layers, got 2"),
         (["--fanout", "5,0"], "at least 1, or -1"),
         (["--fanout", "5", "--batch-size", "0"], "batch_size must be at least 1"),
@@ -71,6 +76,11 @@ def test_the_report_names_the_batches(tmp_path, capsys):
 def test_mistakes_are_named_before_any_file_is_read(capsys, options, message):
     assert main(["train", "missing", *options]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_batch_size_alone(tmp_path, capsys):
+    assert main(["train", str(write_communities(tmp_path)), "--batch-size", "8"]) == 1
+    assert "--batch-size needs --fanout" in capsys.readouterr().err
 
 
 def test_a_fanout_that_is_not_whole(capsys):

@@ -6,8 +6,10 @@ import torch
 
 from fanin.io import read_folder
 from fanin.training.nodes import classify_nodes
-from fanin.training.settings import MODELS, Settings
+from fanin.training.settings import Settings
 from tests.folders import write_communities
+
+MODELS = ("gcn", "sage", "gat")
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,10 @@ import torch
 from fanin.io import NodeData
 from fanin.training import storage
 from fanin.training.nodes import classify_nodes
+from fanin.training.preparing import prepare
 from fanin.training.settings import Settings
 from tests.communities import near_cliques
+from tests.datasets import villages
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +25,7 @@ def data():
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 def test_a_long_run_is_optimised_and_learns_the_same(data, monkeypatch, form):
     data = dataclasses.replace(data, x=form(data.x))
-    settings = Settings("sage", hidden=8, epochs=4, dropout=0, device="cpu")
+    settings = Settings("sage", hidden=8, epochs=4, device="cpu")
     plain = classify_nodes(data, settings)
     monkeypatch.setitem(storage._SAVED_ON_A_VALUE, "cpu", 1.0)
     optimized = classify_nodes(data, settings)
@@ -38,6 +40,6 @@ def test_a_long_run_is_optimised_and_learns_the_same(data, monkeypatch, form):
     [(100_000, 200, "cpu", False), (25_000_000, 200, "cpu", True), (25_000_000, 5, "cpu", False),
      (25_000_000, 200, "cuda", False)],
 )  # fmt: skip
-def test_only_a_long_run_on_a_large_graph_pays(data, edges, epochs, device, pays):
-    data = dataclasses.replace(data, edge_index=np.broadcast_to(0, (2, edges)))
-    assert storage.is_worth_optimizing(data, Settings(epochs=epochs), torch.device(device)) == pays
+def test_only_a_long_run_on_a_large_graph_pays(edges, epochs, device, pays):
+    problem = dataclasses.replace(prepare(villages()).problem, edges=edges)
+    assert storage.is_worth_optimizing(problem, Settings(epochs=epochs), torch.device(device)) == pays

@@ -11,7 +11,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fanin.cli import reading
+from fanin.cli import reading, sources
 
 if TYPE_CHECKING:
     import numpy as np
@@ -48,6 +48,11 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
     predictor = Predictor(arguments.run, arguments.device)
     dataset = predictor.read(arguments.data, **reading.options(arguments))
+    own = predictor.problem.source
+    this = sources.described(arguments.data or own["path"], reading.options(arguments), dataset)
+    pairs = {"path": arguments.pairs} if arguments.pairs else {}
+    if any(sources.includes(source, arguments.out) for source in (own, this, pairs)):
+        raise ValueError(f"--out {arguments.out} is one of the files that are read; choose another name")
     kind, columns = _table(arguments, predictor, dataset)
     write_table(arguments.out, columns)
     return {

@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import re
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any
 
-from fanin.cli import gist, reading, resuming, workers
+from fanin.cli import gist, reading, resuming, sources, workers
 from fanin.training import wording
 from fanin.training.settings import MODELS, SAMPLERS, Settings
 
@@ -30,7 +29,6 @@ SUMMARY = "train a model on a graph's files, and save it"
 EXAMPLE = "fanin train edges.csv --labels people.csv --out runs/people"
 
 _TASKS = ("classification", "regression", "link")
-_FILE_OPTIONS = ("edges", "features", "labels", "splits", "relations")
 _COUNTS = {
     "layers": "number of layers",
     "hidden": "width of the hidden layers",
@@ -140,30 +138,17 @@ def prepared_data(
 
     from fanin.training.preparing import prepare
 
-    source = {"path": os.path.abspath(path), "options": absolute_options(path, options)}
-    source["unlabelled"] = dataset.target is None
+    source = sources.described(path, options, dataset)
     seed, model = given.get("seed", Settings.seed), given.get("model")
     return prepare(dataset, links=links, directed=directed, seed=seed, model=model, source=source)
-
-
-def absolute_options(data: str, options: dict[str, Any]) -> dict[str, Any]:
-    """With the files found from the working folder named so that any other finds them too."""
-
-    def absolute(text: str) -> str:
-        kind, equals, file = ("", "", text) if os.path.exists(text) else text.rpartition("=")
-        is_here = os.path.exists(file) and not os.path.exists(os.path.join(data, file))
-        return f"{kind}{equals}{os.path.abspath(file)}" if is_here else text
-
-    return options | {
-        name: absolute(value) if isinstance(value, str) else [*map(absolute, value)]
-        for name in _FILE_OPTIONS
-        if (value := options.get(name))
-    }
 
 
 def settings_for(
     arguments: argparse.Namespace, given: dict[str, Any], problem: Problem, resumed: RunFolder | None
 ) -> Settings:
+    from fanin.training.devices import find_device
+
+    find_device(given.get("device", "cpu"))  # before --overwrite has removed anything
     if resumed is not None:
         if problem.fingerprint != resumed.problem.fingerprint:
             raise ValueError(f"the data, or how it is read, has changed since {resumed.path} was started")
@@ -256,6 +241,7 @@ def result_of(problem: Problem, settings: Settings, finished: Run) -> dict[str, 
         "splits": problem.splits,
         "drawn_splits": problem.drawn_splits,
         "unlabelled": problem.source.get("unlabelled", False),
+        "detected": problem.source.get("detected", {}),
         "directed": problem.directed,
         "weighted": problem.weight_scale is not None and settings.model == "gcn",
         "settings": asdict(settings),

@@ -8,45 +8,67 @@ import torch
 
 from fanin.training.devices import find_device
 from fanin.training.problem import Problem
-from fanin.training.settings import SAMPLERS, Settings
+from fanin.training.settings import Settings
 
-_FANOUT = 10
+_FANOUT, _SAMPLED_PATIENCE = 10, 10
+_FEWEST_STEPS = 10
+_LEAST_AGREEMENT = 0.4
 _USABLE_SHARE = 0.6
-# Measured at the peak of a step: rows of the hidden width for each layer, and bytes for each edge.
-_ROWS_IN_A_LAYER, _BYTES_OF_AN_EDGE = 5, 64
+# At the peak of a step.
+_ROWS_IN_A_LAYER, _BYTES_OF_AN_EDGE, _COPIES_OF_A_WEIGHT = 3, 64, 8
 
 
 def choose_settings(problem: Problem, *, whole_graph: bool = False, **given: Any) -> Settings:
     """`given` holds fields of `Settings`, which win. `whole_graph` rules out minibatches."""
     if given.get("fanout"):
         given.setdefault("layers", len(given["fanout"]))
-    recipe = _recipe(problem)
-    if "epochs" in given:
-        recipe.pop("patience", None)
-    if problem.weight_scale is not None:
-        recipe["model"] = "gcn"
-    settings = Settings(**recipe | given)
-    if whole_graph or problem.level == "graph" or any(name in given for name in SAMPLERS):
-        return settings
-    if memory_needed(problem, settings) <= memory_usable(find_device(settings.device)):
-        return settings
-    return replace(settings, fanout=(_FANOUT,) * settings.layers)
+    settings = Settings(**_recipe(problem) | given)
+    is_open = not (whole_graph or problem.level == "graph" or settings.sampler)
+    if is_open and memory_needed(problem, settings) > memory_usable(find_device(settings.device)):
+        patience = given.get("patience", _SAMPLED_PATIENCE)
+        settings = replace(settings, fanout=(_FANOUT,) * settings.layers, patience=patience)
+    # Epochs that were asked for are all run.
+    return replace(settings, patience=given.get("patience")) if "epochs" in given else settings
 
 
 def _recipe(problem: Problem) -> dict[str, Any]:
+    """What differs from the defaults of `Settings`. Each value was chosen by validation scores."""
+    recipe: dict[str, Any] = {}
     if problem.level == "graph":
-        return {"model": "gin", "layers": 3, "batch_size": 64, "learning_rate": 0.002, "dropout": 0.2}
-    return {}
+        batch_size = min(max(problem.splits["train"] // _FEWEST_STEPS, 2), 64)
+        recipe |= {"model": "gin", "layers": 3, "batch_size": batch_size, "learning_rate": 0.001}
+        # Dropout shifts a maximum over the vertices, so that evaluation would see other values than training.
+        recipe |= {"dropout": 0.0, "epochs": 100, "patience": 30, "keep_by": "roc_auc"}
+    elif problem.level == "link":
+        recipe |= {"dropout": 0.5, "epochs": 300, "patience": 50, "keep_by": "roc_auc"}
+    elif _is_about_itself(problem):
+        recipe |= {"model": "sage", "dropout": 0.2 if problem.features.has_measurements else 0.5}
+        recipe |= {"epochs": 300, "patience": 50}
+    if problem.features.embedded:
+        recipe["weight_penalty"] = 0.05
+    if problem.weight_scale is not None:
+        recipe["model"] = "gcn"
+    return recipe
+
+
+def _is_about_itself(problem: Problem) -> bool:
+    """Whether a node's own features are likely to say what its neighbours' do not. GCN would blend them."""
+    features = problem.features
+    if features.columns or (features.matrix_width and problem.kind != "classes"):
+        return True
+    return problem.agreement is not None and problem.agreement < _LEAST_AGREEMENT
 
 
 def memory_needed(problem: Problem, settings: Settings) -> int:
     """Roughly, the bytes that training on the whole graph takes."""
     features, size = problem.features, 8 if settings.float64 else 4
-    row = settings.hidden // (settings.gist or 1) * settings.layers * _ROWS_IN_A_LAYER + 3 * len(
-        problem.names
+    width = settings.hidden // (settings.gist or 1)
+    outputs = width if problem.level == "link" else len(problem.names)
+    row = (width * settings.layers + outputs) * _ROWS_IN_A_LAYER + (
+        0 if features.is_sparse else features.width
     )
-    row += 0 if features.is_sparse else features.width
-    return problem.nodes * row * size + problem.edges * _BYTES_OF_AN_EDGE
+    edge = _BYTES_OF_AN_EDGE * (2 if problem.level == "link" else 1)
+    return (problem.nodes * row + features.width * width * _COPIES_OF_A_WEIGHT) * size + problem.edges * edge
 
 
 def memory_usable(device: torch.device) -> int:

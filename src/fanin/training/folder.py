@@ -11,7 +11,7 @@ from typing import Any
 
 import filelock
 
-from fanin.atomic import reading_json, write_json
+from fanin.atomic import is_versioned, reading_json, write_json
 from fanin.training.checkpoints import checkpoint_files, load_checkpoint, remove
 from fanin.training.problem import PROBLEM_FILE, Problem
 from fanin.training.records import Checkpoint
@@ -47,7 +47,7 @@ class RunFolder:
 
     @property
     def holds_run(self) -> bool:
-        return (self.path / SETTINGS_FILE).is_file() and (self.path / PROBLEM_FILE).is_file()
+        return is_versioned(self.path / SETTINGS_FILE) and (self.path / PROBLEM_FILE).is_file()
 
     @cached_property
     def problem(self) -> Problem:

@@ -56,6 +56,8 @@ def prepare(
 
     weighted = model == "gcn" or (model is None and level != "graph")
     edges = listing.message_edges(dataset, directed, weighted, level != "link", visible)
+    if level == "node" and about["kind"] == "classes":
+        about["agreement"] = listing.agreement(edges.index, y, splits["train"])
     problem = Problem(
         level=level,
         features=Encoding(),

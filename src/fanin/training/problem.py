@@ -40,6 +40,8 @@ class Problem:
     """What edge weights are multiplied by, if they are used."""
     edge_types: list[str] = field(default_factory=list)
     edge_features: Encoding | None = None
+    agreement: float | None = None
+    """How far linked training nodes share their class, from 0 by chance to 1; None if too few are linked."""
     uses_degrees: bool = False
     """Whether degrees stand in for the features of a collection that has none."""
     labelled_types: list[str] = field(default_factory=list)
@@ -47,7 +49,7 @@ class Problem:
     fingerprint: str = ""
     """Of the prepared arrays, so that a run is not resumed on other data."""
     source: dict[str, Any] = field(default_factory=dict)
-    """The "path" and the "options" that `read_dataset` was given, if they are known."""
+    """The "path" and the "options" that `read_dataset` was given, and what it "detected", where known."""
 
     @property
     def objective(self) -> Objective:

@@ -34,6 +34,7 @@ def describe(result: dict[str, Any]) -> str:
     resumed = f", resumed after {result['resumed_after']}" if result["resumed_after"] else ""
     kept = f"kept epoch {result['best_epoch']} of {settings['epochs']}{stopped}{resumed}"
     lines = {
+        "Read": _read(result["detected"]),
         "Graph": (f"{result['graphs']:,} graphs, " if result["graphs"] > 1 else "") + graph,
         "Storage": result["storage"],
         "Task": result["task"] + (", since the data has no labels" if result["unlabelled"] else ""),
@@ -48,6 +49,12 @@ def describe(result: dict[str, Any]) -> str:
         "Test": _scores(result, "test"),
     }
     return "\n".join(f"{name:<12}{text}" for name, text in lines.items() if text)
+
+
+def _read(detected: dict[str, str]) -> str:
+    """What was taken for what, so that a wrong guess is seen."""
+    keys = ("graph", "features", "labels", "unused columns", "unused files")
+    return f"\n{'':<12}".join(f"{key}: {detected[key]}" for key in keys if key in detected)
 
 
 def _features(result: dict[str, Any]) -> str:
