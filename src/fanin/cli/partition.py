@@ -1,19 +1,18 @@
 """Cut a graph into shards, so that each rank of a distributed run loads only its own.
 
-GRAPH is anything that `fanin train` reads. The shards hold their vertices' features and labels, and `fanin train
-DIR` trains on them. The tables show what each rank would send, and predict a superstep's time from that.
+GRAPH is anything that `fanin train` reads. The shards hold their vertices' features and labels, and
+`fanin train DIR` trains on them. The tables show what each rank would send, and predict a superstep's time.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib.util
-import os
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fanin.cli import reading, train, workers
+from fanin.cli import reading, sources, workers
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -86,10 +85,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if out is not None:
         check_free(out, arguments.overwrite)
     dataset, options = reading.read(arguments), reading.options(arguments)
-    source = {
-        "path": os.path.abspath(arguments.data),
-        "options": train.absolute_options(arguments.data, options),
-    }
+    source = sources.described(arguments.data, options, dataset)
     (graph, node_data, edge_data), problem = tables_to_save(dataset, arguments.directed, seed, source)
     node_ids = dataset.node_ids
     del dataset
@@ -128,9 +124,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _prediction(graph: Graph, owners: Tensor, machine: Any, arguments: argparse.Namespace) -> dict[str, Any]:
     from fanin.distributed import launch
-    from fanin.distributed.bsp import Loads, measure
+    from fanin.distributed.bsp import Loads, halved_loads, measure
     from fanin.graph import Graph
-    from fanin.graph.partition import partition
     from fanin.graph.shard_part import cut
 
     parts, width, own = arguments.parts, arguments.width, Loads.of(graph, owners, arguments.parts)
@@ -138,13 +133,13 @@ def _prediction(graph: Graph, owners: Tensor, machine: Any, arguments: argparse.
         (part,) = cut(graph, owners, parts, [int(own.edges.argmax())])
         local = Graph(part.ends, (len(part.nodes) + len(part.halo), len(part.nodes)))
         machine = launch(measure, 2, local, width)
-    # One fine partition, merged pair by pair, stands for those that were not asked for. Mt-KaHyPar would take
-    # minutes to make it.
+    # Mt-KaHyPar would take many minutes for the numbers of parts that were not asked for.
     method = "metis" if arguments.method != "block" and importlib.util.find_spec("pymetis") else "block"
-    finest = partition(graph, _MOST_PREDICTED, method, seed=arguments.seed)
+    others = {
+        len(loads.vertices): loads for loads in halved_loads(graph, _MOST_PREDICTED, method, arguments.seed)
+    }
     rows = []
-    for count in sorted({parts, *(1 << power for power in range(_MOST_PREDICTED.bit_length()))}):
-        loads = own if count == parts else Loads.of(graph, finest * count // _MOST_PREDICTED, count)
+    for count, loads in sorted((others | {parts: own}).items()):
         seconds, efficiency = machine.predict(loads, width)
         row = {"parts": count, "method": arguments.method if count == parts else method, "h": loads.h}
         rows.append(row | {"superstep_seconds": seconds, "efficiency": efficiency})
@@ -174,10 +169,11 @@ def describe(result: dict[str, Any]) -> str:
         lines += [
             "",
             f"BSP parameters, {origin}:",
-            f"r = {prediction['r'] / 1e9:.3g} Gflop/s, g = {prediction['g']:,.1f}, l = {prediction['l']:,.0f}",
+            f"r = {prediction['r'] / 1e9:.3g} Gflop/s, g = {prediction['g']:,.1f} flops a word, "
+            f"l = {prediction['l']:,.0f} flops",
             "",
             f"A prediction, not a measurement, for one layer of width {prediction['width']}, forward.",
-            "It assumes a core for each rank, the same r and g for every p, and an l that grows as log p.",
+            "It assumes a core for each rank, the same r and g for any p, and l growing as log p.",
         ]
         rows = [
             [

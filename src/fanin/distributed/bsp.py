@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,6 +21,8 @@ from torch import Tensor
 from fanin.aggregation import aggregate
 from fanin.graph import Graph
 from fanin.graph.exchange import Team
+from fanin.graph.partition import FEWEST_VERTICES_PER_PART, partition
+from fanin.graph.partition_balance import TOLERANCE
 
 _WORDS = (1 << 16, 1 << 18, 1 << 20)
 _SECONDS_FOR_A_TIMING, _FEWEST_RUNS, _MOST_RUNS = 0.1, 3, 100
@@ -60,6 +62,21 @@ class Loads:
         """By what share the most work in a part exceeds the mean."""
         work = self.vertices + self.edges
         return float(work.max() / work.mean() - 1) if work.any() else 0.0
+
+
+def halved_loads(graph: Graph, most: int, method: str, seed: int = 0) -> Iterator[Loads]:
+    """Those of `most` parts, which is a power of two, of half as many, and so on down to one.
+
+    Parts with adjacent numbers lie together, so merging them is nearly as good as partitioning anew.
+    """
+    owners = None
+    for parts in (most >> shift for shift in range(most.bit_length())):
+        loads = None if owners is None else Loads.of(graph, owners := owners // 2, parts)
+        if loads is None or loads.imbalance > TOLERANCE:
+            loads = Loads.of(graph, owners := partition(graph, parts, method, seed=seed), parts)
+        if graph.num_nodes < FEWEST_VERTICES_PER_PART * parts:
+            owners = None
+        yield loads
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ METHODS = ("block", "metis", "hypergraph")
 # Each partitioner's module, and the extra that installs it.
 _LIBRARIES = {"metis": ("pymetis", "metis"), "hypergraph": ("mtkahypar", "hypergraph")}
 # METIS leaves parts empty, and complains on standard output, when it has only a few vertices for each.
-_FEWEST_VERTICES_PER_PART = 4
+FEWEST_VERTICES_PER_PART = 4
 _LARGEST_SHARE_OF_A_PART = 0.5
 # Mt-KaHyPar spends all the imbalance that it is given, and every rank waits for the heaviest.
 _HYPERGRAPH_IMBALANCE = 0.01
@@ -57,7 +57,7 @@ def partition(graph: Graph | Tensor, parts: int, method: str = "metis", *, seed:
         neighbors = counts + counts.T
         if method == "hypergraph":
             found = _hypergraph(library, reach, weights, parts, seed)
-        elif method == "metis" and len(rest) >= _FEWEST_VERTICES_PER_PART * parts:
+        elif method == "metis" and len(rest) >= FEWEST_VERTICES_PER_PART * parts:
             found = _metis(library, neighbors, weights, parts, seed)
         else:
             found = ((np.cumsum(weights) - weights / 2) * (parts / weights.sum())).astype(np.int64)
@@ -90,7 +90,7 @@ def metis_parts(graph: Graph | Tensor, parts: int, *, balance: str = "work", see
     weights = np.ones(graph.num_nodes, np.int64)
     if balance == "work":
         weights += graph.in_degree.cpu().numpy()
-    if graph.num_nodes < _FEWEST_VERTICES_PER_PART * parts:
+    if graph.num_nodes < FEWEST_VERTICES_PER_PART * parts:
         owner = heaviest_first(weights, parts)
     else:
         counts = _directed(graph)

@@ -139,7 +139,7 @@ def _part_ways() -> None:
 
 
 def is_sharded(problem: Problem, settings: Settings) -> bool:
-    """Whether the ranks share out the graph. Otherwise each needs all of it. Raises if they can do neither."""
+    """Whether the ranks share out the graph, or each needs all of it. Raises if they can do neither."""
     if settings.sampler or settings.gist or problem.level == "graph":
         return False
     if problem.level == "link":

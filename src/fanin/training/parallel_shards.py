@@ -63,7 +63,7 @@ def tables_to_save(dataset: Dataset, directed: bool, seed: int, source: dict) ->
 
 
 def stored_problem(folder: Path) -> Problem:
-    """Its source names both the shards, to resume from, and the files that they were made of, to predict on."""
+    """Its source names both the shards, to resume from, and the original files, to predict on."""
     index = Index.read(folder)
     if PROBLEM_FILE not in index.checksums:
         obstacle = index.about.get("obstacle", "`fanin partition` did not write them")

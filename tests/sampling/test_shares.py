@@ -1,0 +1,21 @@
+import pytest
+import torch
+from torch_geometric.data import Data
+
+import fanin
+
+DATA = Data(edge_index=torch.stack([torch.arange(9), torch.arange(9).roll(1)]), num_nodes=9)
+
+
+def test_ranks_share_out_each_batch_of_one_process():
+    def seeds(**options):
+        loader = fanin.NeighborLoader(DATA, [2], batch_size=4, shuffle=True, seed=3, **options)
+        return [batch.n_id[: batch.batch_size] for batch in loader]
+
+    shares = zip(*(seeds(share=(rank, 3)) for rank in range(3)), strict=True)
+    assert [torch.cat(each).tolist() for each in shares] == [each.tolist() for each in seeds()]
+
+
+def test_a_share_beyond_the_ranks_is_refused():
+    with pytest.raises(ValueError, match="share must be"):
+        fanin.NeighborLoader(DATA, [2], share=(2, 2))
