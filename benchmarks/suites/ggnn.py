@@ -13,6 +13,7 @@ from benchmarks.datasets import Arrays, Dataset
 from benchmarks.suite import BACKWARD, FANIN, FORWARD, Case, Contender, Suite, Task, Trial
 from benchmarks.suites.neighbor_sum import Product, by_embedding_bag
 
+_GRADIENT = checking.EXPECTED + "gradient"
 _STEPS = {"25-steps": 25, "2-steps": 2}
 _WIDEST_FOR_MANY_STEPS = 8  # beyond it, training on the road graph would not fit in memory
 
@@ -37,7 +38,12 @@ def reference(case: Case, dataset: Dataset) -> Arrays:
             h = (1 - z) * h + z * torch.tanh(F.linear(a, model.W) + F.linear(r * h, model.U))
         return h.mean(1, keepdim=True)
 
-    return checking.weights_of(model) | sample.reference(case, dataset, outputs)
+    expected = sample.reference(case, dataset, outputs)
+    if case.mode == BACKWARD:  # many hops away, a gradient is too small for float32
+        sizes = abs(expected[_GRADIENT]).max(1)
+        is_kept = sizes > 1e-8 * sizes.max()
+        expected |= {name: expected[name][is_kept] for name in ("inputs", _GRADIENT)}
+    return checking.weights_of(model) | expected
 
 
 def _trial(task: Task, forward: Product, parameters: Iterable[Tensor]) -> Trial:

@@ -55,16 +55,29 @@ def largest_product(v, x, weight):
     return v.max(v.neighbors((v.sources(x) @ weight).tanh()))
 
 
-@pytest.mark.parametrize("width", [3, 5])
-def test_a_maximum_finds_its_edges_on_shards(width):
-    """The wider result is not sent: each rank makes it again, in a kernel that takes one row at a time."""
-    torch.manual_seed(0)
-    x, weight = torch.randn(37, 3, requires_grad=True), torch.randn(3, width, requires_grad=True)
-    expected = torch.autograd.grad(largest_product(PlainVertex(EDGES, 37), x, weight).sum(), [x, weight])
+def assert_right_on_shards(function, *inputs):
+    """The first input is on the vertices, and the others are shared."""
+    expected = torch.autograd.grad(function(PlainVertex(EDGES, 37), *inputs).sum(), inputs)
 
     def on_rank(shard, group):
-        out = fanin.vertex_program(largest_product)(shard, x[shard.nodes], weight)
-        return torch.autograd.grad(out.sum(), [x, weight])
+        out = fanin.vertex_program(function)(shard, inputs[0][shard.nodes], *inputs[1:])
+        return torch.autograd.grad(out.sum(), inputs)
 
     shares = on_shards(fanin.Graph(EDGES, 37), torch.arange(37) % 2, 2, on_rank)
     torch.testing.assert_close(tuple(map(sum, zip(*shares, strict=True))), expected)
+
+
+def test_a_maximum_finds_its_edges_on_shards():
+    """The wider result is not sent: each rank makes it again, the halo's one row at a time."""
+    torch.manual_seed(0)
+    assert_right_on_shards(
+        largest_product, *(torch.randn(size, requires_grad=True) for size in ((37, 3), (3, 5)))
+    )
+
+
+def test_own_terms_on_shards():
+    def function(v, x, a):
+        return (v.sum(v.neighbors(x)) + (v.vertices(x) * a).tanh()).sigmoid()
+
+    x, _, a = examples.inputs(37, 0, (2,))
+    assert_right_on_shards(function, x, a)

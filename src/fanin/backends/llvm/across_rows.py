@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 
 from fanin.backends.llvm.arguments import Frame, Variant, Word
-from fanin.backends.llvm.lanes import IDLE, Lanes
+from fanin.backends.llvm.lanes import IDLE, Lanes, Variable
 from fanin.backends.llvm.layout import fold_steps, sources
 from fanin.backends.llvm.storage import round_to, widen
 from fanin.backends.llvm.values import combine, pick
@@ -28,44 +28,40 @@ def generate_across_rows(sweep: Sweep, variant: Variant, target: Target) -> Func
 
 
 class _Generator(Frame):
+    known: dict[Node, list[Lanes]]
+
     def generate(self) -> Function:
-        code, sweep, rows = self.code, self.sweep, self.word(Word.ROWS)
-        zero = Lanes.filled(code, self.element, self.lanes, 0.0)
-        slots = [[code.variable(zero.type) for _ in range(value.size)] for value, _ in sweep.totals]
-
-        def read(block: Block, slot: str) -> Lanes:
-            return Lanes(block, self.element, self.lanes, block.let(f"load {zero.type}, ptr {slot}"))
-
+        code = self.code
         with threads.job_loop(code, threads.thread_number(code)) as (job, block):
             first, stop = (self._first_row(block, block.integer("add", job, i)) for i in (0, 1))
-            for slot in (slot for line in slots for slot in line):
-                block.do(f"store {zero}, ptr {slot}")
+            zero = Lanes.filled(block, self.element, self.lanes, 0.0)
+            totals = [[Variable(zero) for _ in range(value.size)] for value, _ in self.sweep.totals]
             with block.loop(first, stop, self.lanes) as (row, body):
-                # The last vector steps back. Its first rows are written again, but not counted again.
-                start = body.integer("smin", row, body.integer("sub", rows, self.lanes))
-                repeated = Lanes.of_scalar(body, "i64", body.integer("sub", row, start)).convert(
-                    "trunc", "i32"
-                )
-                lanes = Lanes.listed(body, "i32", range(self.lanes))
-                is_new = lanes.binary("icmp sge", repeated.shuffle([0] * self.lanes))
-                self.known: dict[Node, list[Lanes]] = {}
-                for node in sweep.nodes:
-                    self.known[node] = self._make(node, code if node.domain == SHARED else body, start)
-                for value, buffer in sweep.writes:
-                    self._store(body, value, buffer, start)
-                for (value, _), line in zip(sweep.totals, slots, strict=True):
-                    for slot, total in zip(
-                        line, self._added(body, value, [read(body, s) for s in line]), strict=True
-                    ):
-                        body.do(f"store {is_new.choose(total, read(body, slot))}, ptr {slot}")
-            for (_, buffer), line in zip(sweep.totals, slots, strict=True):
-                for element, slot in enumerate(line):
-                    self._row(block, buffer, job).store(block, element, 1, _sum_of_lanes(read(block, slot)))
+                self._rows(body, row, totals)
+            for (_, buffer), line in zip(self.sweep.totals, totals, strict=True):
+                for element, total in enumerate(line):
+                    self._row(block, buffer, job).store(block, element, 1, _sum_of_lanes(total.read(block)))
         return code
 
     def _first_row(self, block: Block, job: str) -> str:
         row = block.integer("add", block.integer("mul", job, self.word(Word.WORK_PER_JOB)), self.lanes - 1)
-        return block.integer("smin", block.integer("and", row, -self.lanes), self.word(Word.ROWS))
+        return block.integer("smin", block.integer("and", row, -self.lanes), self.word(Word.STOP_ROW))
+
+    def _rows(self, block: Block, row: str, totals: list[list[Variable]]) -> None:
+        # The last vector steps back. Its first rows are written again, but not counted again.
+        start = block.integer("smin", row, block.integer("sub", self.word(Word.STOP_ROW), self.lanes))
+        repeated = Lanes.of_scalar(block, "i64", block.integer("sub", row, start)).convert("trunc", "i32")
+        lanes = Lanes.listed(block, "i32", range(self.lanes))
+        is_new = lanes.binary("icmp sge", repeated.shuffle([0] * self.lanes))
+        self.known = {}
+        for node in self.sweep.nodes:
+            self.known[node] = self._make(node, self.code if node.domain == SHARED else block, start)
+        for value, buffer in self.sweep.writes:
+            self._store(block, value, buffer, start)
+        for (value, _), line in zip(self.sweep.totals, totals, strict=True):
+            before = [total.read(block) for total in line]
+            for total, old, new in zip(line, before, self._added(block, value, before), strict=True):
+                total.write(is_new.choose(new, old))
 
     def _operand(self, block: Block, node: Node, position: int) -> list[Lanes]:
         return [self.known[node.args[position]][i].within(block) for i in sources(node, position)]

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fanin.backends.exchanges import Joined
 from fanin.backends.llvm import products, tuning, wide_products
 from fanin.backends.llvm.arguments import reductions_of
 from fanin.backends.llvm.launch import SweepLaunch
 from fanin.backends.llvm.parts import Parts, parts_of
 from fanin.backends.plans import KernelBackend, Launch
 from fanin.graph import Graph
+from fanin.graph.shard import Local
 from fanin.native import jit, memory
 from fanin.program.plan import Sweep
 from fanin.program.program import Program
@@ -70,14 +70,10 @@ class _PartsLaunch:
         self.sweep, self.parts, self.whole = sweep, parts, SweepLaunch(sweep, target)
         self.launches = [SweepLaunch(parts.edges, target)] if parts.edges else []
         self.launches.append(SweepLaunch(parts.vertices, target, across_rows=True))
-        self.own_rows = [
-            node.attr.number for node in parts.vertices.reads if node in sweep.reads and node.op == "input"
-        ]
 
     def __call__(self, graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
-        if graph.sizes[self.sweep.side] < tuning.MANY_ROWS or any(
-            type(buffers[n]) is Joined for n in self.own_rows
-        ):
+        rows = graph.num_destinations if isinstance(graph, Local) else graph.sizes[self.sweep.side]
+        if rows < tuning.MANY_ROWS:
             self.whole(graph, buffers, scalars)
             return
         own = buffers[: self.parts.first_temporary] + [None] * len(reductions_of(self.sweep))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fanin.backends.llvm.arguments import Frame, Word, scratch_width
 from fanin.backends.llvm.groups import EdgePlaces, make_together, narrow_values
-from fanin.backends.llvm.lanes import Lanes
+from fanin.backends.llvm.lanes import Lanes, Variable
 from fanin.backends.llvm.storage import Row
 from fanin.backends.llvm.values import Place, Values, combine
 from fanin.native.code import Block, Operand
@@ -32,25 +32,12 @@ class Span(NamedTuple):
     later_row: str | None = None
 
 
-class Accumulator:
+class Accumulator(Variable):
     """One vector of a reduction in progress."""
 
     def __init__(self, block: Block, node: Node, positions: tuple[int, ...], element: str) -> None:
         self.node, self.positions, self.kind = node, positions, node.attr[0]
-        self._start = Lanes.filled(block, element, len(positions), COMBINE[self.kind][1])
-        self._slot = block.function.variable(self._start.type)
-        self.write(self._start)
-
-    def read(self, block: Block) -> Lanes:
-        return Lanes(
-            block,
-            self._start.element,
-            self._start.width,
-            block.let(f"load {self._start.type}, ptr {self._slot}"),
-        )
-
-    def write(self, value: Lanes) -> None:
-        value.block.do(f"store {value}, ptr {self._slot}")
+        super().__init__(Lanes.filled(block, element, len(positions), COMBINE[self.kind][1]))
 
     def merge(self, value: Lanes) -> None:
         self.write(combine(self.kind, self.read(value.block), value))
@@ -75,9 +62,8 @@ class EdgeLoops(Frame):
         """Runs one phase over the span's edges."""
         phase, variant, prefetched = self.sweep.phases[number], self.variant, self.prefetched
         at_hand = [node for earlier in self.sweep.phases[:number] for node in earlier.kept]
-        group, narrow = 1, []
-        if variant.turn or variant.groups_edges:
-            group, narrow = narrow_values(phase, at_hand, values, variant.turn)
+        is_grouped = variant.turn or variant.groups_edges
+        group, narrow = narrow_values(phase, at_hand, values, variant.turn) if is_grouped else (1, [])
         count = min(variant.chains, _MOST_IN_CHAINS // max(len(sums), 1))
         chains = [sums, *(self._accumulators(block, values, phase) for _ in range(1, count))]
 
@@ -88,10 +74,11 @@ class EdgeLoops(Frame):
             for i, (edge, places) in enumerate(zip(edges, all_places, strict=True)):
                 places.enter(values)
                 own = chains[i % len(chains)]
-                before = [total.read(body) for total in own] if live is not None and i else []
+                before = [total.read(body) for total in own]
                 self._edge(body, span, values, number, edge, own)
-                for total, old in zip(own, before, strict=False):
-                    total.write(_is_among(i, live, old.width).choose(total.read(body), old))
+                if live is not None and i:
+                    for total, old in zip(own, before, strict=True):
+                        total.write(_is_among(i, live, old.width).choose(total.read(body), old))
                 self.prefetched = set(prefetched)
                 self._prefetch(block, body, span, values, edge)
 

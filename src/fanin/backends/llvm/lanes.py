@@ -165,3 +165,18 @@ class Lanes:
 
     def blend(self, other: Lanes, is_other: Sequence[bool]) -> Lanes:
         return self.shuffle([i + self.width * flag for i, flag in enumerate(is_other)], other)
+
+
+class Variable:
+    """A vector that a loop changes."""
+
+    def __init__(self, start: Lanes) -> None:
+        self._start, self._slot = start, start.block.function.variable(start.type)
+        self.write(start)
+
+    def read(self, block: Block) -> Lanes:
+        start = self._start
+        return Lanes(block, start.element, start.width, block.let(f"load {start.type}, ptr {self._slot}"))
+
+    def write(self, value: Lanes) -> None:
+        value.block.do(f"store {value}, ptr {self._slot}")

@@ -128,7 +128,7 @@ class SweepLaunch:
 
     def __call__(self, graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
         sweep, sizes, available = self.sweep, (*graph.sizes, graph.num_edges), torch.get_num_threads()
-        key = (self, available, type(graph))  # a shard's two forms share what they remember
+        key = (self, available, type(graph) is Graph)  # a shard's two forms share what they remember
         if (shares := graph._derived.get(key)) is None:
             shares = graph._derived[key] = self._share_out(graph, available, blocks_for(sweep, graph))
         if shares.subtracts and not is_safe_to_subtract(sweep, buffers):
@@ -192,9 +192,8 @@ class SweepLaunch:
         plain = [with_plain_rows(halo, node.size) for node, halo in halos.items()]
         for halo, stride in plain:
             words += [halo.data_ptr() - owned * stride, stride]
-        threads.run(
-            self._kernel(shares.variant._replace(joined=tuple(halos))), words, shares.jobs, shares.team
-        )
+        variant = shares.variant._replace(joined=tuple(halos), across_rows=False)
+        threads.run(self._kernel(variant), words, shares.jobs, shares.team)
         return [halo for halo, _ in plain]
 
     def _run_hubs(self, hubs: Hubs, variant: Variant, words: list[int]) -> None:

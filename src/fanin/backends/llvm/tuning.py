@@ -26,11 +26,10 @@ def for_edges(variant: Variant, sweep: Sweep, graph: Graph, target: Target) -> V
     widest = max(node.size for node in sweep.nodes if node.domain == EDGE)
     if widest * sweep.dtype.itemsize <= target.vector_bytes:
         is_long = degree >= LONG_DEGREE
-        return variant._replace(
-            turn=8 if is_long else 4,
-            chains=4 if is_long else 1,
-            prefetches=far_bytes > _NEAR_BYTES,
-        )
+        edge_bytes = graph.num_edges * sum(map(_row_bytes, sweep.edge_buffers))
+        # Values on edges count for less, since they are often read in sequence.
+        prefetches = far_bytes + edge_bytes // 8 > _NEAR_BYTES
+        return variant._replace(turn=8 if is_long else 4, chains=4 if is_long else 1, prefetches=prefetches)
     if degree >= PANELED_DEGREE and far_bytes > 2 * PANEL_BYTES and _is_light(sweep):
         return _in_panels(variant, sweep, graph, target)
     return variant._replace(groups_edges=degree >= GROUPED_DEGREE)
