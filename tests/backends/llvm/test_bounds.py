@@ -14,6 +14,7 @@ import fanin
 from fanin.native import memory
 from tests.backends import examples
 from tests.backends.programs import random_case
+from tests.distributed.threads import on_shards
 from tests.reference import PlainVertex, derivatives, random_edges
 
 pytestmark = pytest.mark.skipif(not hasattr(mmap, "MAP_PRIVATE"), reason="needs mprotect")
@@ -84,6 +85,18 @@ def test_hubs(compare, function):
 def test_padded_turns_and_vectors_of_rows(compare, as_if_large, function):
     edges = torch.cat([random_edges(21, 21, 50), torch.tensor([[0, 20], [20, 0]])], 1)
     compare(function, edges, (21, 21), examples.inputs(21, 52, (1, 3)), 1e-4)
+
+
+def test_a_padded_turn_reads_no_halo_before_it_has_one(as_if_large):
+    """The first rank's last interior row is followed by edges from the other rank's vertices."""
+    edges = torch.tensor([[1, 2, 3, 4, 5, 0], [0, 1, 1, 1, 1, 2]])
+    x = torch.arange(18.0).view(6, 3)
+
+    def on_rank(shard, group):
+        own = guarded((shard.num_nodes, 3), x.dtype, at_end=True).copy_(x[shard.nodes])
+        assert fanin.aggregate(shard, own).equal(PlainVertex(edges, 6).sum(x[edges[0]])[shard.nodes])
+
+    on_shards(fanin.Graph(edges), [0, 0, 1, 1, 1, 1], 2, on_rank)
 
 
 def test_half_precision(compare):

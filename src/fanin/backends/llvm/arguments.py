@@ -11,7 +11,7 @@ from fanin.backends.llvm.lanes import ELEMENTS
 from fanin.backends.llvm.storage import Row
 from fanin.native.code import Block, Function, Operand
 from fanin.native.jit import Target
-from fanin.program.ir import Node
+from fanin.program.ir import SHARED, Node
 from fanin.program.plan import Sweep
 
 
@@ -65,7 +65,12 @@ class Variant(NamedTuple):
     turn: int = 0
     # The edges of such a turn go to so many partial results, none of which waits for another.
     chains: int = 1
+    # Asks for later edges' rows ahead of their use.
     prefetches: bool = True
+    # Tests each row's length, to leave the hubs to their own kernel.
+    skips_hubs: bool = True
+    # Each row of a buffer follows the last, so no stride is read.
+    is_gapless: bool = False
     # Has no edges to visit, and gives each lane of a vector a row of its own.
     across_rows: bool = False
     # The buffers whose rows from `OWNED` on lie elsewhere. Those addresses and strides follow the totals'.
@@ -93,20 +98,23 @@ class Frame:
         self.buffers = [*sweep.reads, *sweep.targets, *variant.joined, *reductions_of(sweep)]
 
     def _row(self, block: Block, buffer: Node, index: Operand) -> Row:
-        start = self._start(block, self.buffers.index(buffer), index)
+        if buffer.op == "input":
+            dtype = buffer.attr.dtype
+        else:
+            dtype = self.variant.index_dtype if buffer.op == "degree" else self.sweep.dtype
+        is_gapless = self.variant.is_gapless and buffer.domain != SHARED and buffer not in self.variant.packed
+        start = self._start(
+            block, self.buffers.index(buffer), index, is_gapless * buffer.size * dtype.itemsize
+        )
         if buffer in self.variant.joined:
             halo = self._start(block, self.buffers.index(buffer, len(self.sweep.reads)), index)
             is_owned = block.integer("icmp slt", index, self.word(Word.OWNED))
             start = block.let(f"select i1 {is_owned}, ptr {start}, ptr {halo}")
-        if buffer in self.variant.packed:
-            return Row(start, buffer.attr.dtype, packed_rows=self.word(Word.FAR_ROWS))
-        if buffer.op == "input":
-            return Row(start, buffer.attr.dtype)
-        return Row(start, self.variant.index_dtype if buffer.op == "degree" else self.sweep.dtype)
+        return Row(start, dtype, packed_rows=self.word(Word.FAR_ROWS) if buffer in self.variant.packed else 1)
 
-    def _start(self, block: Block, number: int, index: Operand) -> str:
+    def _start(self, block: Block, number: int, index: Operand, stride: int = 0) -> str:
         word = len(Word) + len(self.sweep.scalars) + 2 * number
-        return block.offset(self.word(word, "ptr"), index, self.word(word + 1))
+        return block.offset(self.word(word, "ptr"), index, stride or self.word(word + 1))
 
     def _scalar(self, node: Node) -> str:
         return self.word(len(Word) + self.sweep.scalars.index(node), "double")

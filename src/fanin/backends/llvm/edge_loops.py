@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fanin.backends.llvm.arguments import Frame, Word, scratch_width
@@ -67,41 +67,44 @@ class EdgeLoops(Frame):
         count = min(variant.chains, _MOST_IN_CHAINS // max(len(sums), 1))
         chains = [sums, *(self._accumulators(block, values, phase) for _ in range(1, count))]
 
-        def turn(body: Block, edges: Sequence[str], live: Lanes | None = None) -> None:
+        def turn(body: Block, first: str, size: int, live: Lanes | None = None) -> None:
+            edges = [body.integer("add", first, i) for i in range(size)]
             all_places = [self._places(body, span, values, number, edge) for edge in edges]
-            if narrow and len(edges) > 1:
+            if narrow and size > 1:
                 make_together(narrow, all_places, values)
             for i, (edge, places) in enumerate(zip(edges, all_places, strict=True)):
                 places.enter(values)
                 own = chains[i % len(chains)]
                 before = [total.read(body) for total in own]
                 self._edge(body, span, values, number, edge, own)
-                if live is not None and i:
+                if live is not None:
                     for total, old in zip(own, before, strict=True):
                         total.write(_is_among(i, live, old.width).choose(total.read(body), old))
                 self.prefetched = set(prefetched)
                 self._prefetch(block, body, span, values, edge)
 
-        def whole_turns(start: Operand, stop: Operand, size: int) -> None:
-            with block.loop(start, stop, size) as (first, body):
-                turn(body, [body.integer("add", first, i) for i in range(size)])
+        def whole_turns(outer: Block, start: Operand, stop: Operand, size: int) -> None:
+            with outer.loop(start, stop, size) as (first, body):
+                turn(body, first, size)
 
-        if variant.turn:
-            last = block.integer("sub", span.stop, 1)
-            rest = _rounded_down(block, span.start, last, variant.turn)
-            whole_turns(span.start, rest, variant.turn)
-            with block.when(block.integer("icmp slt", span.start, span.stop)) as body:
-                # The last edge is repeated: it writes the same values again, and is left out of the results.
-                edges = [
-                    body.integer("smin", body.integer("add", rest, i), last) for i in range(variant.turn)
-                ]
+        size, count = variant.turn or group, block.integer("sub", span.stop, span.start)
+        # A row's last turn runs on into the next row's edges, and leaves them out of the results.
+        pads = variant.turn and not any(each.writes or each.kept for each in self.sweep.phases)
+        if pads:
+            count = block.integer("smax", block.integer("sub", count, 1), 0)
+        rest = block.integer("add", span.start, block.integer("and", count, -size))
+        whole_turns(block, span.start, rest, size)
+        if pads:
+            # Not past this launch's last row: on a shard, later ones read a halo that it has not got.
+            end = self._graph_array(self.code, Word.POINTERS, self.word(Word.STOP_ROW))
+            last_whole = self.code.integer("sub", end, size)
+            with block.when(block.integer("icmp sle", span.stop, last_whole)) as body:
                 left = Lanes.of_scalar(body, "i64", body.integer("sub", span.stop, rest))
-                turn(body, edges, left.convert("sitofp", self.element).fenced())
-        else:
-            rest = _rounded_down(block, span.start, span.stop, group)
-            whole_turns(span.start, rest, group)
-            if group > 1:
-                whole_turns(rest, span.stop, 1)
+                turn(body, rest, size, left.convert("sitofp", self.element).fenced())
+            with block.when(block.integer("icmp sgt", span.stop, last_whole)) as body:
+                whole_turns(body, rest, span.stop, 1)
+        elif size > 1:
+            whole_turns(block, rest, span.stop, 1)
         for others in chains[1:]:
             for total, other in zip(sums, others, strict=True):
                 total.merge(other.read(block))
@@ -164,7 +167,8 @@ class EdgeLoops(Frame):
             return
         # In a good order most reads hit, so it takes a longer look to keep as many misses in flight.
         distance = max(_LINES_AHEAD // len(lines), 4) * (1 + self.variant.is_ordered)
-        ahead = block.integer("smin", distance, block.integer("sub", self.word(Word.EDGES), span.stop))
+        room = block.integer("sub", block.integer("sub", self.word(Word.EDGES), self.variant.turn), span.stop)
+        ahead = block.integer("smin", distance, block.integer("smax", room, 0) if self.variant.turn else room)
         later = body.integer("add", edge, ahead)
         for buffer, line, word in lines:
             word = word or (Word.POSITIONS if buffer.attr.is_sorted else Word.EDGE_IDS)
@@ -178,11 +182,6 @@ class EdgeLoops(Frame):
 
     def _in_sequence(self, lines: set[tuple[Node, int]]) -> list[tuple[Node, int]]:
         return sorted(lines, key=lambda read: (self.buffers.index(read[0]), read[1]))
-
-
-def _rounded_down(block: Block, start: Operand, stop: Operand, size: int) -> str:
-    """Where the whole turns between `start` and `stop` end."""
-    return block.integer("add", start, block.integer("and", block.integer("sub", stop, start), -size))
 
 
 def _is_among(position: int, count: Lanes, width: int) -> Lanes:

@@ -103,7 +103,7 @@ class Generator(EdgeLoops):
             start = self._graph_array(body, Word.POINTERS, row)
             stop = self._graph_array(body, Word.POINTERS, body.integer("add", row, 1))
             is_plain = body.integer("icmp sle", body.integer("sub", stop, start), self.word(Word.HUB_DEGREE))
-            with body.when(is_plain) as plain:
+            with body.when(is_plain if self.variant.skips_hubs else "true") as plain:
                 vertex, later = row, None
                 if self.variant.is_ordered:
                     ahead = plain.integer(

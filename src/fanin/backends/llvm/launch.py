@@ -76,7 +76,7 @@ class SweepLaunch:
         words[Word.ROWS] = words[Word.STOP_ROW] = work = graph.sizes[sweep.side]
         variant = Variant(graph._ends.dtype, streams=work * self.widest_write >= SMALLEST_STREAMED)
         if self.across_rows:
-            variant = Variant(graph._ends.dtype, across_rows=True)
+            variant = Variant(graph._ends.dtype, across_rows=True, is_gapless=True)
         if blocks is not None:
             return self._share_blocks(graph, available, blocks, variant)
         if sweep.phases:
@@ -154,7 +154,7 @@ class SweepLaunch:
                 width = 0 if node.domain == SHARED else node.size
                 if type(tensor := buffers[node.attr.number]) is Joined:
                     tensor, halos[node] = tensor
-                tensor, stride = with_plain_rows(tensor, width, may_skip=not self.across_rows)
+                tensor, stride = with_plain_rows(tensor, width, may_skip=not shares.variant.is_gapless)
                 if node in shares.variant.packed:
                     tiling = tiling_of(sweep, shares.variant, self.target)
                     tensor, stride = in_panels(tensor, width // tiling.groups * tiling.step)

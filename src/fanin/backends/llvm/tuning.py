@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fanin.backends.llvm.arguments import Variant
+from fanin.backends.llvm.arguments import Variant, reductions_of
 from fanin.backends.llvm.kernel import tiling_of
 from fanin.graph import Graph
 from fanin.native.jit import Target
@@ -22,17 +22,31 @@ def for_edges(variant: Variant, sweep: Sweep, graph: Graph, target: Target) -> V
     if graph.num_edges < MANY_EDGES:
         return variant
     degree = graph.num_edges / max(graph.sizes[sweep.side], 1)
-    far_bytes = graph.sizes[1 - sweep.side] * sum(map(_row_bytes, sweep.far_reads))
     widest = max(node.size for node in sweep.nodes if node.domain == EDGE)
     if widest * sweep.dtype.itemsize <= target.vector_bytes:
-        is_long = degree >= LONG_DEGREE
-        edge_bytes = graph.num_edges * sum(map(_row_bytes, sweep.edge_buffers))
-        # Values on edges count for less, since they are often read in sequence.
-        prefetches = far_bytes + edge_bytes // 8 > _NEAR_BYTES
-        return variant._replace(turn=8 if is_long else 4, chains=4 if is_long else 1, prefetches=prefetches)
-    if degree >= PANELED_DEGREE and far_bytes > 2 * PANEL_BYTES and _is_light(sweep):
+        return _for_narrow_rows(variant, sweep, graph, degree >= LONG_DEGREE)
+    if degree >= PANELED_DEGREE and _far_bytes(sweep, graph) > 2 * PANEL_BYTES and _is_light(sweep):
         return _in_panels(variant, sweep, graph, target)
     return variant._replace(groups_edges=degree >= GROUPED_DEGREE)
+
+
+def _for_narrow_rows(variant: Variant, sweep: Sweep, graph: Graph, is_long: bool) -> Variant:
+    # Values on edges count for less, since they are often read in sequence.
+    read = _far_bytes(sweep, graph) + graph.num_edges * sum(map(_row_bytes, sweep.edge_buffers)) // 8
+    # In so short a loop, the processor itself looks many edges ahead.
+    is_one_sum = [node.attr[0] for node in reductions_of(sweep)] == ["sum"] and _is_light(sweep)
+    return variant._replace(
+        turn=8 if is_long else 4,
+        chains=4 if is_long else 1,
+        prefetches=read > _NEAR_BYTES * (1 + is_one_sum),
+        skips_hubs=graph._swept_rows(sweep.side).hubs is not None,
+        # Closing the gaps takes a copy, which must not be of a table that is mostly unread.
+        is_gapless=graph.sizes[1 - sweep.side] <= graph.num_edges,
+    )
+
+
+def _far_bytes(sweep: Sweep, graph: Graph) -> int:
+    return graph.sizes[1 - sweep.side] * sum(map(_row_bytes, sweep.far_reads))
 
 
 def _row_bytes(buffer: Node) -> int:
@@ -40,7 +54,7 @@ def _row_bytes(buffer: Node) -> int:
 
 
 def _is_light(sweep: Sweep) -> bool:
-    """Whether an edge costs little more than its loads, so that visiting it for each panel adds little."""
+    """Whether an edge costs little more than the loads at its far end."""
     is_cheap = all(
         node.op != "fold" and (node.op not in OPERATIONS or OPERATIONS[node.op].is_cheap)
         for node in sweep.nodes
