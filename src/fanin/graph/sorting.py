@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from fanin.native import memory, threads
-from fanin.native.code import Function
+from fanin.native.code import Block, Function, Operand
 from fanin.native.jit import Kernel
 
 INTEGER = {torch.int32: "i32", torch.int64: "i64"}
 _COMPARED_AT_ONCE = 1 << 14
+# From here on the result outgrows a core's cache, and its places are asked for so many edges ahead.
+_LARGE_SORT, _AHEAD = 1 << 20, 24
 
 
 @functools.cache
@@ -36,14 +38,39 @@ def count(keys: Tensor, size: int) -> Tensor:
 
 
 @functools.cache
-def _place_kernel(index: str, has_values: bool) -> Kernel:
+def _place_kernel(index: str, has_values: bool, is_large: bool) -> Kernel:
+    """For a large array, job 0 fills each run from its start and job 1, with the last edges, from its end."""
     code = Function()
-    keys, cursors, values, placed = (code.word(position, "ptr") for position in range(1, 5))
-    with code.loop(0, code.word(0)) as (edge, body):
-        key = body.read(index, keys, edge)
-        place = body.read(index, cursors, key)
-        body.write(index, cursors, key, body.integer("add", place, 1))
-        body.write(index, placed, place, body.read(index, values, edge) if has_values else edge)
+    edges, forward = code.word(0), code.word(1)
+    keys, values, placed, starts, stops = (code.word(position, "ptr") for position in range(2, 7))
+
+    def place(block: Block, cursors: str, first: Operand, count: Operand, step: int) -> None:
+        def edge_at(turn: Operand) -> str:
+            return body.integer("add", first, body.integer("mul", turn, step))
+
+        def key_ahead(turns: int) -> str:
+            later = body.integer("smin", body.integer("add", turn, turns), body.integer("sub", count, 1))
+            return body.read(index, keys, edge_at(later))
+
+        with block.loop(0, count) as (turn, body):
+            if is_large:
+                body.prefetch(body.address(index, cursors, key_ahead(2 * _AHEAD)))
+                body.prefetch(body.address(index, placed, body.read(index, cursors, key_ahead(_AHEAD))))
+            edge = edge_at(turn)
+            key, value = body.read(index, keys, edge), body.read(index, values, edge) if has_values else edge
+            cursor = body.read(index, cursors, key)
+            moved = body.integer("add", cursor, step)
+            body.write(index, cursors, key, moved)
+            body.write(index, placed, cursor if step > 0 else moved, value)
+
+    if not is_large:
+        place(code, starts, 0, edges, 1)
+        return Kernel(code)
+    with threads.job_loop(code, threads.thread_number(code)) as (job, block):
+        with block.when(block.integer("icmp eq", job, 0)) as half:
+            place(half, starts, 0, forward, 1)
+        with block.when(block.integer("icmp eq", job, 1)) as half:
+            place(half, stops, half.integer("sub", edges, 1), half.integer("sub", edges, forward), -1)
     return Kernel(code)
 
 
@@ -52,10 +79,14 @@ def sort_by_key(keys: Tensor, pointers: Tensor, values: Tensor | None) -> Tensor
     if not keys.is_cpu:
         order = keys.argsort(stable=True)
         return order.to(keys.dtype) if values is None else values[order]
-    cursors, placed = pointers.clone(), memory.empty((len(keys),), keys.dtype)
+    is_large, placed = len(keys) >= _LARGE_SORT, memory.empty((len(keys),), keys.dtype)
+    jobs = threads.team_for(2) if is_large else 1
+    starts = pointers.clone()
+    stops = pointers[1:].clone() if jobs > 1 else starts
     source = 0 if values is None else values.data_ptr()
-    words = (len(keys), keys.data_ptr(), cursors.data_ptr(), source, placed.data_ptr())
-    threads.run(_place_kernel(INTEGER[keys.dtype], values is not None), words)
+    addresses = (keys.data_ptr(), source, placed.data_ptr(), starts.data_ptr(), stops.data_ptr())
+    kernel = _place_kernel(INTEGER[keys.dtype], values is not None, is_large)
+    threads.run(kernel, (len(keys), len(keys) // jobs, *addresses), jobs)
     return placed
 
 

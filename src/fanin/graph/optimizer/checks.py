@@ -6,7 +6,7 @@ import numpy as np
 
 from fanin.graph.graph import DESTINATION, SOURCE, Graph
 from fanin.graph.layout import MOST_SLOTS, Blocks
-from fanin.graph.optimizer.compiled import compiled
+from fanin.graph.optimizer.compiled import AHEAD, compiled, prefetch
 from fanin.graph.rows import hub_degree
 
 
@@ -26,6 +26,10 @@ def _add_marks(
     ends: np.ndarray, marks: np.ndarray, at_sources: np.ndarray, at_destinations: np.ndarray
 ) -> None:
     for edge in range(ends.shape[1]):
+        later = min(edge + AHEAD, ends.shape[1] - 1)
+        for side, sums in ((SOURCE, at_sources), (DESTINATION, at_destinations)):
+            prefetch(marks, ends[side, later])
+            prefetch(sums, ends[side, later])
         at_sources[ends[SOURCE, edge]] += marks[ends[DESTINATION, edge]]
         at_destinations[ends[DESTINATION, edge]] += marks[ends[SOURCE, edge]]
 

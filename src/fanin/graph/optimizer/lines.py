@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from fanin.graph.layout import MOST_SLOTS, Blocks
-from fanin.graph.optimizer.compiled import compiled
+from fanin.graph.optimizer.compiled import AHEAD, compiled, prefetch
 from fanin.graph.rows import Rows
 
 PARTIAL = 1 << 62
@@ -84,6 +84,7 @@ def _cut(pointers: np.ndarray, neighbors: np.ndarray, far_count: int, most_edges
     for row in range(rows):
         near = 0
         for edge in range(pointers[row], pointers[row + 1]):
+            prefetch(last_use, neighbors[min(edge + AHEAD, len(neighbors) - 1)])
             after = last_use[neighbors[edge]]
             last_use[neighbors[edge]] = row + 1
             if after and row - after < _FEWEST_ROWS:

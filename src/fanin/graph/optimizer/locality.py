@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fanin.graph.graph import DESTINATION, SOURCE, Graph
-from fanin.graph.optimizer.compiled import compiled
+from fanin.graph.optimizer.compiled import AHEAD, compiled, prefetch
 
 # Rows of 128 float32 values that a core's own cache (1 MB) and a shared one (16 MB) hold.
 NEAR_CACHE_ROWS, FAR_CACHE_ROWS = 2048, 32768
@@ -17,6 +17,7 @@ _MOST_ROUNDS, _FEW_MOVES = 12, 0.02
 # A hub's first neighbours are enough to place it.
 _MOST_VOTES = 256
 _METIS_PART = 512
+_CACHED_VERTICES = 1 << 17
 
 
 def visiting_orders(graph: Graph, method: str, is_symmetric: bool) -> tuple[Tensor, Tensor]:
@@ -74,7 +75,8 @@ def _move_vertices(
     pointers: np.ndarray, neighbors: np.ndarray, volume: np.ndarray, size: np.ndarray, limit: int
 ) -> np.ndarray:
     """Moves each vertex to the neighbouring community where modularity gains most, until few move."""
-    count, total = len(size), 1
+    count, total, last = len(size), 1, len(neighbors) - 1
+    is_large = count > _CACHED_VERTICES
     labels, votes = np.empty(count, neighbors.dtype), np.zeros(count, np.int32)
     held, seen = np.empty((count, 2), np.int64), np.empty(_MOST_VOTES + 1, np.int64)
     for vertex in range(count):
@@ -86,6 +88,11 @@ def _move_vertices(
             start, stop, own = pointers[vertex], pointers[vertex + 1], labels[vertex]
             step, found = (stop - start) // _MOST_VOTES + 1, 0
             for edge in range(start, stop, step):
+                if is_large:
+                    prefetch(labels, neighbors[min(edge + 2 * AHEAD, last)])
+                    soon = labels[neighbors[min(edge + AHEAD, last)]]
+                    prefetch(votes, soon)
+                    prefetch(held, soon)
                 if neighbors[edge] != vertex:
                     label = seen[found] = labels[neighbors[edge]]
                     found += votes[label] == 0
@@ -119,7 +126,8 @@ def cache_misses(neighbors: Tensor, far_count: int) -> tuple[int, int]:
 def _count_misses(neighbors: np.ndarray, far_count: int) -> tuple[int, int]:
     evicted_at = np.zeros((far_count, 2), np.int64)
     near = far = 0
-    for neighbor in neighbors:
+    for edge, neighbor in enumerate(neighbors):
+        prefetch(evicted_at, neighbors[min(edge + AHEAD, len(neighbors) - 1)])
         if evicted_at[neighbor, 0] <= near:
             near += 1
             evicted_at[neighbor, 0] = near + NEAR_CACHE_ROWS
