@@ -17,7 +17,7 @@ from tests.ranks import Nodes, fork_ranks
 # As outside the tests, and so as in the ranks' processes.
 pytestmark = pytest.mark.parametrize("small_graphs", ["unfused"], indirect=True)
 RUNS = {
-    "two": "--gist 2 --model sage --layers 3 --hidden 12 --epochs 20",
+    "two": "--gist 2 --model sage --layers 3 --hidden 12 --epochs 20 --local-steps 5",
     "five": "--gist 5 --hidden 13 --epochs 30 --local-steps 2 --gist-widths 0,1",
     "three": "--gist 3 --model gat --hidden 16 --clusters 6 --batch-size 16 --epochs 10",
 }

@@ -7,6 +7,7 @@ import torch_geometric.nn as pyg
 from fanin.distributed import gist
 from fanin.training import checkpoints, settings
 from fanin.training import gist as training
+from fanin.training.defaults import choose_settings
 from fanin.training.loop import Trainer
 from fanin.training.preparing import prepare
 from fanin.training.runs import train
@@ -14,7 +15,9 @@ from fanin.training.settings import Settings
 from tests.datasets import rings_and_stars, villages
 
 pytestmark = pytest.mark.parametrize("small_graphs", ["unfused"], indirect=True)
-SMALL = Settings(model="sage", layers=3, hidden=13, epochs=40, dropout=0.1, gist=2, device="cpu")
+SMALL = Settings(
+    model="sage", layers=3, hidden=13, epochs=60, dropout=0.1, gist=2, local_steps=5, device="cpu"
+)
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +93,14 @@ def test_mapped_weights_and_blocks_give_the_same_run(data, monkeypatch):
 def test_a_finished_run_goes_on_for_more_epochs(data, tmp_path):
     run(data, tmp_path, epochs=13)
     assert [epoch.number for epoch in run(data, tmp_path, epochs=31).history] == [10, 13, 20, 30, 31]
+
+
+def test_by_default_each_sub_model_gets_the_steps_of_a_whole_model():
+    problem = prepare(villages(None)).problem
+    whole, split = choose_settings(problem), choose_settings(problem, gist=4)
+    assert (split.epochs, split.patience) == (4 * whole.epochs, 4 * whole.patience)
+    assert choose_settings(problem, gist=4, epochs=7).epochs == 7
+    assert choose_settings(problem, gist=4, patience=7).patience == 7
 
 
 def test_labels_for_whole_graphs_are_refused():

@@ -27,8 +27,12 @@ def choose_settings(problem: Problem, *, whole_graph: bool = False, **given: Any
     if is_open and memory_needed(problem, settings) > memory_usable(find_device(settings.device)):
         patience = given.get("patience", _SAMPLED_PATIENCE)
         settings = replace(settings, fanout=(_FANOUT,) * settings.layers, patience=patience)
-    # Epochs that were asked for are all run.
-    return replace(settings, patience=given.get("patience")) if "epochs" in given else settings
+    if "epochs" in given:  # those that were asked for are all run
+        return replace(settings, patience=given.get("patience"))
+    # GIST's sub-models share out the epochs, and each needs as many steps as a whole model does.
+    times = settings.gist or 1
+    patience = given.get("patience", settings.patience and settings.patience * times)
+    return replace(settings, epochs=settings.epochs * times, patience=patience)
 
 
 def _recipe(problem: Problem) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class Settings:
     float64: bool = False
     gist: int | None = None
     """To train by GIST: the number of sub-models."""
-    local_steps: int = 5
+    local_steps: int = 10
     """The steps that a sub-model takes in one round of GIST."""
     gist_widths: tuple[int, ...] | None = None
     """The widths that GIST splits, where 0 is the input. By default, all the hidden ones."""

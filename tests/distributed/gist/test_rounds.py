@@ -60,10 +60,10 @@ def test_rates_and_decay(hidden, slower):
     assert {
         name: (group["lr"], group["weight_decay"]) for name, group in zip(names, groups, strict=True)
     } == {
-        "convs.0.lin.weight": (1, 16),
-        "convs.1.lin.weight": (16 / slower, 1),
-        "convs.2.lin.weight": (4 / slower, 1),
-        **{f"convs.{depth}.bias": (1, 16) for depth in range(3)},
+        "convs.0.lin.weight": (2, 16),
+        "convs.1.lin.weight": (4 / slower, 1),
+        "convs.2.lin.weight": (2 / slower, 1),
+        **{f"convs.{depth}.bias": (2 if depth < 2 else 1, 16) for depth in range(3)},
     }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -29,15 +30,14 @@ class Turn:
     def parameter_groups(self, lr: float, weight_decay: float = 0.0) -> list[dict[str, Any]]:
         """For Adam, from the rate and decay that suit the whole model at an ordinary width.
 
-        A block is scaled up, so its rate is too, and its decay is that of the weights that it stands for.
-        A weight between two split widths is trained in one round of `count`, and then that much faster.
-        Adam moves each weight by about the rate, and so a sum by that times its length: past a hidden width
-        of 256 the rate falls in proportion.
+        A block with 1/k of a parameter's weights learns √k times as fast. Its decay is that of the weights
+        that it stands for. Adam moves each weight by about the rate, and so a sum by that times its length:
+        past a hidden width of 256 the rate falls in proportion.
         """
         groups = []
         for name, parameter in self.model.named_parameters():
             block = self.blocks[name]
-            rate = lr * block.scale ** (1 if block.rows is None else 2)
+            rate = lr / math.sqrt(block.share)
             if parameter.dim() == 2 and not name.startswith("convs.0."):
                 rate *= min(_WIDEST_AT_FULL_RATE / (block.shape[1] * block.scale), 1)
             groups.append({"params": [parameter], "lr": rate, "weight_decay": weight_decay / block.scale**2})

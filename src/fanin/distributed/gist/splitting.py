@@ -27,6 +27,8 @@ class Block(NamedTuple):
     rows: Tensor | None
     columns: Tensor | None
     shape: tuple[int, int]
+    share: float
+    """Of the parameter's weights."""
     scale: float
     """All columns over the block's, which makes a sum over the block's an estimate of the whole sum."""
 
@@ -71,7 +73,8 @@ class Split:
             rows, columns = own.get(axes.rows), own.get(axes.columns)
             height = axes.shape[0] if rows is None else len(rows)
             width = axes.shape[1] if columns is None else len(columns)
-            blocks[name] = Block(rows, columns, (height, width), axes.shape[1] / width)
+            share = height * width / math.prod(axes.shape)
+            blocks[name] = Block(rows, columns, (height, width), share, axes.shape[1] / width)
         return blocks
 
     def empty(self, index: int) -> nn.Module:
