@@ -10,6 +10,7 @@ from torch import Tensor
 from fanin.backends.plans import KernelBackend
 from fanin.backends.torch import Stage, TorchBackend
 from fanin.graph import Graph
+from fanin.lazy import lazy
 from fanin.program import ir
 from fanin.program.algebra import GraphFacts
 from fanin.program.ir import DESTINATION, EDGE, SHARED, Node
@@ -19,7 +20,7 @@ from fanin.program.program import Program
 class _LoweredProgram(Program):
     """Rewriting it again could round a message differently from one walk over the edges to the next."""
 
-    @functools.cached_property
+    @lazy
     def lowered(self) -> list[Node]:
         return list(self.outputs)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -12,6 +11,7 @@ from torch import Tensor
 from fanin.backends.evaluate import evaluate, full_shape, leaf, rows_of
 from fanin.backends.exchanges import exchanged
 from fanin.graph import Graph
+from fanin.lazy import lazy
 from fanin.program.elementwise import COMBINE, HASH_STEPS, HASH_STRIDE
 from fanin.program.ir import EDGE, EXCHANGES, SHARED, VIEWS, Node
 from fanin.program.program import Program
@@ -30,12 +30,12 @@ class Stage:
     results: list[Node]
     frees: list[Node]
 
-    @cached_property
+    @lazy
     def wanted(self) -> list[Node]:
         """What each tile adds to the results."""
         return list(dict.fromkeys(node.args[0] if node.op == "reduce" else node for node in self.results))
 
-    @cached_property
+    @lazy
     def computed(self) -> list[Node]:
         """A tile's values that need no graph, operands first."""
         totals = [node for node in self.results if node.domain == SHARED]

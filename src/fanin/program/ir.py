@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import functools
 import math
+import os
+import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -107,6 +109,12 @@ class Node:
 
 Operand = Node | float
 _interned: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
+# Its `setdefault` is not atomic. A fork waits for the lock, which its child could otherwise never take.
+_interning = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release
+    )
 
 
 class ShapeError(ValueError):
@@ -116,8 +124,10 @@ class ShapeError(ValueError):
 def _node(op: str, args: Sequence[Node], attr: Any, domain: int, shape: Sequence[int]) -> Node:
     # By id: a key that held the arguments would free a long chain one link per collection.
     key = (op, tuple(map(id, args)), repr(attr) if op == "constant" else attr, domain, tuple(shape))
-    node = _interned.get(key)
-    return node or _interned.setdefault(key, Node(op, tuple(args), attr, domain, tuple(shape)))
+    if node := _interned.get(key):
+        return node
+    with _interning:
+        return _interned.setdefault(key, Node(op, tuple(args), attr, domain, tuple(shape)))
 
 
 def _common_domain(nodes: Sequence[Node]) -> int:

@@ -5,11 +5,11 @@ Values pass between steps in numbered buffers, which appear in each step's expre
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 import torch
 
+from fanin.lazy import lazy
 from fanin.program.ir import EDGE, SOURCE, Node
 from fanin.program.walk import in_order
 
@@ -37,42 +37,42 @@ class Sweep:
     totals: tuple[Write, ...]
     dtype: torch.dtype
 
-    @functools.cached_property
+    @lazy
     def all_writes(self) -> list[Write]:
         return [*self.writes, *(write for phase in self.phases for write in phase.writes), *self.totals]
 
-    @functools.cached_property
+    @lazy
     def targets(self) -> list[Node]:
         return [buffer for _, buffer in self.all_writes]
 
-    @functools.cached_property
+    @lazy
     def nodes(self) -> list[Node]:
         return in_order(value for value, _ in self.all_writes)
 
-    @functools.cached_property
+    @lazy
     def reads(self) -> list[Node]:
         return [node for node in self.nodes if node.op in ("input", "degree")]
 
-    @functools.cached_property
+    @lazy
     def far_reads(self) -> list[Node]:
         """The buffers read at the other end of each edge: nearly all of a sweep's memory traffic."""
         far = [node for node in self.nodes if node.op == "gather" and node.attr != self.side]
         return [node for node in in_order(far) if node.op in ("input", "degree") and node.domain < EDGE]
 
-    @functools.cached_property
+    @lazy
     def scalars(self) -> list[Node]:
         return [node for node in self.nodes if node.op == "scalar"]
 
-    @functools.cached_property
+    @lazy
     def edge_buffers(self) -> list[Node]:
         return [node for node in (*self.reads, *self.targets) if node.domain == EDGE]
 
-    @functools.cached_property
+    @lazy
     def needs_edge_ids(self) -> bool:
         is_random = any(node.op == "random" for node in self.nodes)
         return is_random or not all(node.attr.is_sorted for node in self.edge_buffers)
 
-    @functools.cached_property
+    @lazy
     def needs_positions(self) -> bool:
         return self.side == SOURCE and any(node.attr.is_sorted for node in self.edge_buffers)
 
@@ -88,11 +88,11 @@ class Dense:
     def targets(self) -> list[Node]:
         return [self.target]
 
-    @functools.cached_property
+    @lazy
     def nodes(self) -> list[Node]:
         return in_order([self.value])
 
-    @functools.cached_property
+    @lazy
     def reads(self) -> list[Node]:
         return [node for node in self.nodes if node.op in ("input", "degree")]
 
@@ -111,7 +111,7 @@ class Exchange:
     def targets(self) -> list[Node]:
         return [buffer for _, buffer in self.writes]
 
-    @functools.cached_property
+    @lazy
     def reads(self) -> list[Node]:
         return [node for node in in_order(value for value, _ in self.writes) if node.op == "input"]
 
@@ -127,13 +127,13 @@ class Plan:
     inputs: int
     outputs: tuple[Node, ...]
 
-    @functools.cached_property
+    @lazy
     def buffers(self) -> int:
         return max(
             (node.attr.number + 1 for step in self.steps for node in step.targets), default=self.inputs
         )
 
-    @functools.cached_property
+    @lazy
     def frees(self) -> list[list[int]]:
         """For each step, the temporary buffers that it is the last to read."""
         last = {

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from fanin.lazy import lazy
 from fanin.program import ir
 from fanin.program.algebra import GraphFacts
 from fanin.program.gradient import gradients, worth_keeping
@@ -46,15 +47,15 @@ class Program:
         self.compiled: dict[Any, Any] = {}
         self._derivatives: dict[tuple[bool, ...], Derivative] = {}
 
-    @functools.cached_property
+    @lazy
     def nodes(self) -> list[Node]:
         return in_order(self.outputs)
 
-    @functools.cached_property
+    @lazy
     def lowered(self) -> list[Node]:
         return lower(self.outputs, self.facts, self.dtype)
 
-    @functools.cached_property
+    @lazy
     def needs_edge_tiles(self) -> bool:
         """Whether storing its products on edges would take much more memory than its inputs do."""
 

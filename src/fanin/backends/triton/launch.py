@@ -21,6 +21,7 @@ from fanin.backends.triton.lowering import buffers_of, compares_folds, lower
 from fanin.backends.triton.source import write_source
 from fanin.backends.triton.terms import ROWS
 from fanin.graph import Graph
+from fanin.lazy import lazy
 from fanin.program.ir import SHARED, Node
 from fanin.program.plan import Sweep
 from fanin.program.program import Program
@@ -142,7 +143,7 @@ class _SweepLaunch:
             self.kernels[variant] = Kernels(self.sweep, self.schedule or default, self.is_exact, variant)
         return self.kernels[variant]
 
-    @functools.cached_property
+    @lazy
     def _levelled(self) -> LevelledSweep:
         return LevelledSweep(self.sweep, lambda sweep: _launch(sweep, self.schedule, self.is_exact))
 
