@@ -2,9 +2,14 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from fanin.io.features import read_features
+from fanin.io import features
+from fanin.io.sources import Source
 
 MATRIX = np.array([[0, 2, 0], [1, 0, 3]])
+
+
+def read_features(path):
+    return features.read_features(Source.at(path))
 
 
 @pytest.fixture

@@ -1,15 +1,17 @@
+import numpy as np
 import pytest
 
-from fanin.io.labels import read_labels
+from fanin.io import read_folder
+from tests.files import read_files
+from tests.folders import write_folder
 
 SPLITS = ["train", "train", "val", "test", "none", "none", "none"]
 
 
 def read(folder, rows):
-    path = folder / "labels.csv"
-    path.write_text("node,label,split\n" + "".join(f"{row}\n" for row in rows), encoding="utf-8")
-    y, classes, splits = read_labels(path, 7, int)
-    return y.tolist(), classes, {name: nodes.tolist() for name, nodes in splits.items()}
+    labels = "node,label,split\n" + "".join(f"{row}\n" for row in rows)
+    data = read_folder(write_folder(folder, labels=labels, features=np.ones((7, 1))))
+    return data.y.tolist(), data.classes, {name: nodes.tolist() for name, nodes in data.splits.items()}
 
 
 def rows_with(labels):
@@ -66,9 +68,64 @@ def test_unlabelled_nodes_leave_their_split(tmp_path, caplog):
         (rows_with("010"), "no labelled node has the split 'test'"),
         (rows_with(["0", "1", "-1", "1"]), "no labelled node has the split 'val'"),
         (rows_with("1101"), "all of one class"),
-        ([], "no labelled node has the split 'train'"),
+        ([], "no rows"),
     ],
 )
 def test_bad_labels_are_refused(tmp_path, rows, message):
     with pytest.raises(ValueError, match=f"labels.csv.*{message}"):
         read(tmp_path, rows)
+
+
+def target_of(folder, header, cells, **options):
+    edges = "".join(f"n{node},n{node + 1}\n" for node in range(len(cells) - 1))
+    labels = "".join(f"n{node},{cell}\n" for node, cell in enumerate(cells))
+    return read_files(folder, {"edges.csv": edges, "labels.csv": f"id,{header}\n{labels}"}, **options).target
+
+
+NAN = np.nan
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "options", "kind", "names", "values"),
+    [
+        ("y", [1, -1, 1], {}, "classes", ["-1", "1"], [1, 0, 1]),
+        ("y", [0.5, "", -1], {}, "real", ["y"], [[0.5], [NAN], [-1]]),
+        ("price", [100, 250, 75], {}, "real", ["price"], [[100], [250], [75]]),
+        ("y", [1, 0, 1], {"label_kind": "real"}, "real", ["y"], [[1], [0], [1]]),
+        ("y", ["a|b", "b", "", "B | a"], {}, "multilabel", ["a", "B"], [[1, 1], [0, 1], [NAN, NAN], [1, 1]]),
+        ("y", ['"[10, 2]"', "[2]", "[]"], {}, "multilabel", ["2", "10"], [[1, 1], [1, 0], [0, 0]]),
+        ("y", ['"Pau, FR"', '"Nice, FR"'], {}, "classes", ["Nice, FR", "Pau, FR"], [1, 0]),
+        ("a,b", ["1,1", "no,", "0,TRUE"], {}, "multilabel", ["a", "b"], [[1, 1], [0, NAN], [0, 1]]),
+        ("a,b", ["1,0", "0,1"], {}, "classes", ["a", "b"], [0, 1]),
+        ("a,b", ["1,5", "0,1"], {"label_column": ["b", "a"]}, "real", ["b", "a"], [[5, 1], [1, 0]]),
+    ],
+)
+def test_kinds_of_label(tmp_path, header, cells, options, kind, names, values):
+    target = target_of(tmp_path, header, cells, **options)
+    assert (target.kind, target.names) == (kind, names)
+    np.testing.assert_array_equal(target.values, values)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "kind"),
+    [
+        ("y", [*range(40)] * 2, "classes"),
+        ("age", [*range(18, 58)] * 2, "real"),
+        ("class", [*range(18, 58)] * 2, "classes"),
+    ],
+)
+def test_many_whole_numbers(tmp_path, header, cells, kind):
+    assert target_of(tmp_path, header, cells).kind == kind
+
+
+def test_names_and_serial_numbers_are_not_labels(tmp_path):
+    cells = [f"{1000 + row},Page {row}|{row},{'ab'[row % 2]}" for row in range(30)]
+    assert target_of(tmp_path, "site_id,Label,kind", cells).columns == ("kind",)
+
+
+def test_a_row_for_each_of_several_labels(tmp_path):
+    files = {"edges.csv": "1,2\n2,3\n", "labels.csv": "1,a\n2,b\n1,b\n"}
+    with pytest.raises(ValueError, match=r"line 3: .*--label-kind multilabel"):
+        read_files(tmp_path, files)
+    values = read_files(tmp_path, files, label_kind="multilabel").target.values
+    np.testing.assert_array_equal(values, [[1, 1], [0, 1], [NAN, NAN]])

@@ -36,6 +36,12 @@ _OPTIONS: dict[str, tuple[str, str | None, str, dict[str, Any]]] = {
     "split_column": ("--split-column", "NAME", "train, val or test for each row, or 'none'", _ONCE),
     "categorical": ("--categorical", "NAME", "a column whose numbers are names (repeatable)", _REPEATED),
     "ignore": ("--ignore", "NAME", "a column that is not a feature (repeatable)", _REPEATED),
+    "edge_features": (
+        "--no-edge-features",
+        None,
+        "leave out an edge list's further columns",
+        {"action": "store_false", "default": None},
+    ),
     "label_kind": ("--label-kind", "KIND", "classes, multilabel or real", {"type": str.lower}),
     "split_index": ("--split-index", "N", "which of several given splits to take, from 0", {"type": int}),
     "format": ("--format", "NAME", "table, triples, mtx, metis or pace", {"type": str.lower}),

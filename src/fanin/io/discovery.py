@@ -3,7 +3,6 @@
 A file's name decides where it can; otherwise its first rows do.
 """
 
-import logging
 import os
 import re
 from dataclasses import dataclass, field
@@ -44,7 +43,6 @@ _WORDS = {
     "nodes": r"nodes?|nodelist|vertex|vertices",
 }
 _OUR_OUTPUT = re.compile(r"predict(ion|ed).*|(score|probability|embedding)(_.+|\d+)")
-_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -78,8 +76,11 @@ def discover(listing: Listing, options: Options) -> Found:
     used = [*sources.features, *sources.splits, sources.labels, found.graph_table]
     used += [found.graph] if isinstance(found.graph, Source) else found.graph.values()
     found.unused = [source for source in files if source not in used and source not in rivals]
-    for source in by_role.get("sheet", []) if not (sources.labels or options.labels) else []:
-        _log.warning("%s: %s", source, why_unreadable(source))
+    if options.wants_labels and not (sources.labels or sources.features or given):
+        # With nothing else about the vertices, a table that cannot be read is likely their labels.
+        for source in found.unused:
+            if source.suffix.startswith((".xls", ".ods", ".csv", ".tsv")) and source.size:
+                Table(source, options)
     return found
 
 
@@ -89,7 +90,7 @@ def _role(source: Source, options: Options) -> str:
     ):
         return "graph"
     if source.suffix not in (*_TABLE_SUFFIXES, ".npy", ".npz", ".json", ".nodes", ".labels", ".node_labels"):
-        return "sheet" if source.suffix.startswith((".xls", ".ods")) else "other"
+        return "other"
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", source.file_name).lower())
     roles = [role for role, pattern in _WORDS.items() if any(re.fullmatch(pattern, word) for word in words)]
     if "graph" in roles and roles[0] in ("features", "labels"):
@@ -219,10 +220,10 @@ def _assign(found: Found, by_role: dict[str, list[Source]], listing: Listing, op
     has_labels = bool(sources.labels or options.labels)
     unnamed = []
     for source in by_role.get("table", []):
-        table = _peek(source, options, 2)
+        table = _peek(source, options)
         if table and lists_graphs(table):
             found.graph_table = source
-        elif table and not any(_OUR_OUTPUT.fullmatch(name.lower()) for name in table.names):
+        elif table and len(table.names) > 1 and not any(map(_OUR_OUTPUT.fullmatch, table.names)):
             is_rival = has_labels and names.matches(table.names, "label")
             if _likeness_to_edges(source, options) < 3 and not is_rival:
                 unnamed.append((source, table))

@@ -71,7 +71,7 @@ def read_splits(table: Table, columns: Sequence[int]) -> np.ndarray:
 def of_members(where: object, count: int, members: dict[int, np.ndarray]) -> np.ndarray:
     """Each row's split, from each split's mask or row numbers."""
     splits = np.full(count, MISSING)
-    for split, rows in members.items():
+    for split, rows in sorted(members.items()):
         if rows.dtype == bool and rows.shape != (count,):
             raise ValueError(f"{where}: the {SPLITS[split]} mask has the shape {rows.shape}, not ({count},)")
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows

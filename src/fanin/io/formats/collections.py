@@ -12,7 +12,7 @@ from fanin.io.formats.numbered import in_range
 from fanin.io.options import Options
 from fanin.io.sources import Source
 from fanin.io.tables.coded import Coded, as_objects, counting
-from fanin.io.tables.rows import Layout
+from fanin.io.tables.rows import SPACE, Layout
 from fanin.io.tables.table import Table
 
 Files = Mapping[str, Source]
@@ -162,14 +162,15 @@ def _collection(dataset: Dataset, node_graph: np.ndarray, graph_ids: np.ndarray)
 
 
 def _table(source: Source, options: Options) -> Table:
-    """These formats have no header, and commas are their separators unless a file has semicolons."""
+    """These formats have no header, and a row's place is its id."""
     lines = [line for line in source.first_lines(options.encoding) if line.strip()]
-    separator = options.separator or next((mark for mark in ";\t," if mark in lines[0]), " ")
-    sample = [[cell.strip() for cell in line.split(separator.strip(" ") or None)] for line in lines[:30]]
-    width = len(sample[0])
-    return Table(
-        source, options, layout=Layout(separator, width, sample=[r for r in sample if len(r) == width])
+    separator = options.separator or next((mark for mark in ";\t," if mark in lines[0]), SPACE)
+    rows = [[cell.strip(' "') for cell in line.split(separator.strip(" ") or None)] for line in lines[:30]]
+    sample = [row for row in rows if len(row) == len(rows[0])]
+    layout = Layout(
+        separator, len(rows[0]), sample=sample, keeps_empty_rows=source.name.endswith("-label.csv")
     )
+    return Table(source, options, layout=layout)
 
 
 def _pairs(table: Table) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Telling a header from a row of data."""
 
-import os
 import re
 from collections.abc import Callable, Sequence
 
@@ -38,17 +37,20 @@ def is_header(row: Row, below: Sequence[Row], is_id: IsId | None = None) -> bool
 
 
 def _heads_ids(row: Row, below: Sequence[Row], is_id: IsId | None) -> bool:
-    """Whether it is words where the rows below have a vertex, and shares no other word with them."""
-    if is_id is None or is_number(row[0]) or is_id(row[0]) or not any(is_id(other[0]) for other in below):
+    """Whether it has a word where the rows below have vertices, and shares no word with them."""
+    if is_id is None or not (ids := [sum(is_id(o[c]) for o in below[:20]) for c in range(min(len(row), 4))]):
         return False
-    return not any(cell in other[1:] for other in below for cell in row[1:] if cell and not is_number(cell))
+    cell = row[ids.index(max(ids))]
+    if not max(ids) or is_number(cell) or is_id(cell):
+        return False
+    return not any(word in other for other in below for word in row if word and not is_number(word))
 
 
 def _are_names(row: Row, below: Sequence[Row]) -> bool:
     """Words such as "person", or one word twice as in "gene_a" and "gene_b"."""
     keys = [names.simplified(cell) for cell in row[:2]]
     if all(re.sub(r"(id|name|s|\d)$", "", key) in names.COMMON or key in names.COMMON for key in keys):
-        stem = os.path.commonprefix(keys) or keys[0].rstrip("0123456789")
+        stem = keys[0].rstrip("0123456789")
     elif len(keys) == 2 and len(keys[0]) > 3 and (keys[0][-1], keys[1]) in _twins(keys[0][:-1]):
         stem = keys[0][:-1]
     else:

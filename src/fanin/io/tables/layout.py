@@ -150,6 +150,8 @@ def _is_spaced(best: _Reading, spaced: _Reading) -> bool:
     """Whether tabs only stand in for spaces, or commas are only decimal marks."""
     if spaced.share < best.share:
         return False
+    if spaced.share > best.share and any(line.text.startswith('"') for line in spaced.data):
+        return True
     if best.separator == "\t":
         is_aligned = spaced.width < best.width and not any(" " in line.text.strip() for line in best.data)
         has_pairs = all(line.starts_with_numbers for line in spaced.data) and " " in best.data[-1].cells[0]
@@ -189,6 +191,7 @@ def _other_header(
         not is_number(line.cells[0])
         and (is_set_off or (reading.separator != SPACE and line.filled == 1 and " " in line.cells[0]))
         and not (is_id and is_id(line.cells[0]))
+        and not any(line.cells[0] in other.cells for other in lines[first:])
         for line in lines[:first]
     )
     return None, lines[first:] if is_title else lines

@@ -42,7 +42,7 @@ def read_parquet(source: Source) -> ArrayCells:
         file.write_bytes(source.read())
         pattern = glob.escape(str(file))
         query = "SELECT sum(num_values), sum(total_uncompressed_size) FROM parquet_metadata(?)"
-        cells, size = (count or 0 for count in database.execute(query, [pattern]).fetchone())
+        cells, size = (count or 0 for count in database.execute(query, [pattern]).fetchall()[0])
         limits.check_bytes(source, f"{cells:,} cells", max(size, cells * _BYTES_PER_CELL))
         table = database.read_parquet(pattern, hive_partitioning=False)
         casts = [f"{_cast(f'#{i + 1}', kind)} AS c{i}" for i, kind in enumerate(table.types)]

@@ -26,6 +26,8 @@ class Layout:
     preamble: list[str] = field(default_factory=list)
     comments: str = "#%"
     """A line is a comment if it starts with one of these, and a space or nothing follows."""
+    keeps_empty_rows: bool = False
+    """Whether a line of separators alone is a row of missing values."""
 
 
 def is_comment(line: str, marks: str) -> bool:
@@ -62,7 +64,7 @@ def rows(source: Source, text: str, layout: Layout) -> Iterator[tuple[int, list[
             line, start = layout.skipped + start + 1, records.line_num
             if len(cells) == width and cells[0].isalnum():
                 yield line, cells
-            elif any(filled := [stripped(cell) for cell in cells]):
+            elif any(filled := [stripped(cell) for cell in cells]) or (cells and layout.keeps_empty_rows):
                 if len(cells) < width or any(filled[width:]):
                     raise ValueError(
                         f"{source}, line {line}: the row does not fit the table "

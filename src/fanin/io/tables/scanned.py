@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 # A block and its cells stay in a core's own cache.
 BLOCK_BYTES = 1 << 17
+# Each column of a block is a call from Python.
+LEAST_BLOCK_BYTES_PER_COLUMN = 1 << 11
 # Each thread has its own table of ids, and merging those is serial.
 _MOST_THREADS = 8
 _PADDING = 16
@@ -180,7 +182,7 @@ class ScannedCells(Cells):
         width, separator = self._layout.width, ord(self._layout.separator)
         text, cells = np.empty(0, np.uint8), np.empty((0, 2), np.int64)
         while start < end:
-            stop = min(self._line_end(start + max(BLOCK_BYTES, width << 11)), end)
+            stop = min(self._line_end(start + max(BLOCK_BYTES, width * LEAST_BLOCK_BYTES_PER_COLUMN)), end)
             if (size := stop - start) + _PADDING > len(text):
                 # Every cell takes a byte, and an empty row may be written down before it is dropped.
                 text, cells = (

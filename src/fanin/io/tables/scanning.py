@@ -23,6 +23,8 @@ _POWERS = 10.0 ** np.arange(23)
 _PLACE_BITS = _U(36)
 _PLACE_MASK = _U((1 << 36) - 1)
 _BATCH = 64
+# LLVM inlines these, and then drops the counting of references to their arrays.
+_inlined: Any = numba.njit(forceinline=True, _nrt=False)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -69,7 +71,7 @@ def count_lines(data: np.ndarray) -> int:
     return count
 
 
-@numba.njit(inline="always")
+@_inlined
 def _next_stop(text: np.ndarray, at: int, separators: np.uint64) -> int:
     """The next separator, control character, space or quote, found eight bytes at a time."""
     while True:
@@ -124,12 +126,12 @@ def split(
     return rows
 
 
-@numba.njit(inline="always")
+@_inlined
 def _is_padding(byte: int, separator: int) -> bool:
     return byte == _SPACE or (byte == _TAB and separator != _TAB)
 
 
-@numba.njit(inline="always")
+@_inlined
 def _padded_cell(text: np.ndarray, at: int, separator: int) -> tuple[int, int, int]:
     """A cell's start and stop within its spaces and quotes, and the byte that ends it. Inner quotes stay doubled."""
     is_spaced = separator == _SPACE
@@ -167,7 +169,7 @@ def _padded_cell(text: np.ndarray, at: int, separator: int) -> tuple[int, int, i
     return start, stop, at if is_ended else GAVE_UP
 
 
-@numba.njit(inline="always")
+@_inlined
 def _eight_digits(word: np.uint64, length: int) -> int:
     """The number that the first 1 to 8 bytes spell, or a negative one."""
     digits = (word ^ _ONES * _U(_ZERO)) << _U(64 - 8 * length)
@@ -180,7 +182,7 @@ def _eight_digits(word: np.uint64, length: int) -> int:
 
 @compiled
 def integers(text: np.ndarray, cells: np.ndarray, width: int, column: int, out: np.ndarray) -> int:
-    """The largest, if each is 0 or up to 19 digits that start with another, and is below 2⁶³."""
+    """The largest, if each is 0 or up to 19 digits that start with another, and is safely below 2⁶³."""
     largest = 0
     for row in range(len(out)):
         place = _U(row * width + column)
@@ -234,14 +236,14 @@ def reals(text: np.ndarray, cells: np.ndarray, width: int, column: int, mark: in
     return 0
 
 
-@numba.njit(inline="always")
+@_inlined
 def _part(text: np.ndarray, start: int, length: int, offset: int) -> np.uint64:
     """Up to eight bytes of a cell, filled up with zeros."""
     word, left = _word(text, start + offset), length - offset
     return word if left >= 8 else word & (_U(1) << _U(8 * left)) - _U(1)
 
 
-@numba.njit(inline="always")
+@_inlined
 def _hashed(text: np.ndarray, start: int, length: int, seed: np.uint64) -> np.uint64:
     state = seed + _U(length)
     for offset in range(0, length, 8):
@@ -249,6 +251,14 @@ def _hashed(text: np.ndarray, start: int, length: int, seed: np.uint64) -> np.ui
         state ^= state >> _U(32)
     state *= _MIXER
     return state ^ state >> _U(32)
+
+
+@_inlined
+def _is_stored(store: np.ndarray, place: int, text: np.ndarray, start: int, length: int) -> bool:
+    difference = store[_U(place)] & _U(0xFFFFFFFF) ^ _U(length)
+    for offset in range(0, 0 if difference else length, 8):
+        difference |= store[_U(place + 1 + (offset >> 3))] ^ _part(text, start, length, offset)
+    return difference == 0
 
 
 @compiled
@@ -282,18 +292,15 @@ def intern(
         for i in range(size):
             start, length = np.int64(cells[first + i, 0]), np.int64(cells[first + i, 1])
             position = np.int64(hashes[i]) & mask
-            while slot := slots[_U(position)]:
+            while True:
+                slot = slots[_U(position)]
                 place = np.int64(slot & _PLACE_MASK)
-                if (slot ^ hashes[i]) >> _PLACE_BITS == 0 and store[_U(place)] & _U(0xFFFFFFFF) == _U(length):
-                    difference = _U(0)
-                    for offset in range(0, length, 8):
-                        difference |= store[_U(place + 1 + (offset >> 3))] ^ _part(
-                            text, start, length, offset
-                        )
-                    if not difference:
-                        break
+                if place == 0:
+                    break
+                if (slot ^ hashes[i]) >> _PLACE_BITS == 0 and _is_stored(store, place, text, start, length):
+                    break
                 position = position + 1 & mask
-            else:
+            if place == 0:
                 place, slots[position] = used, hashes[i] & ~_PLACE_MASK | _U(used)
                 store[place] = _U(count << 32 | length)
                 for offset in range(0, length, 8):

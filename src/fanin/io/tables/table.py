@@ -72,6 +72,8 @@ class Table:
             return "Parquet" if is_parquet(self.source) else "arrays"
         separator = _SEPARATOR_NAMES.get(self.layout.separator, repr(self.layout.separator))
         header = f"header on line {self.layout.skipped}" if self.has_header else "no header"
+        if self.layout.skipped and not self.has_header:
+            header += f", data from line {self.layout.skipped + 1}"
         return f"text separated by {separator}, {header}"
 
     def sample(self, column: int) -> list[str]:
@@ -206,7 +208,8 @@ class Table:
         encoding = self._options.encoding
         if self._cells is None:
             data = self.source.read()
-            if len(data) >= LEAST_SCANNED_BYTES and codecs.lookup(encoding).name == "utf-8":
+            is_usual = codecs.lookup(encoding).name == "utf-8" and not self.layout.keeps_empty_rows
+            if len(data) >= LEAST_SCANNED_BYTES and is_usual:
                 from fanin.io.tables.scanned import ScannedCells
 
                 self._cells = ScannedCells(data, self.layout)
