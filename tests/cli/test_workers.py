@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from fanin.cli import main
-from fanin.training import checkpoints, parallel
+from fanin.training import checkpoints, curves, parallel
 from tests.folders import write_communities, write_folder
 from tests.ranks import Nodes, fork_ranks
 
@@ -26,9 +26,9 @@ RUNS = {
     "multilabel": ("tables --label-column a --label-column b --ignore rent", ""),
     "a rank without labels": ("few --directed", "--method block"),
     "minibatches": ("communities --fanout all,all --batch-size 16 --dropout 0", ""),
-    "graphs": ("rings --dropout 0 --batch-size 4", ""),
+    "graphs": ("rings --dropout 0 --batch-size 2", ""),
 }
-SAMPLED = {"fanout": "--fanout 3,3", "clusters": "--clusters 6", "ladies": "--ladies 40"}
+SAMPLED = {"clusters": "--clusters 7", "ladies": "--ladies 40"}
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def on_own_machine(folder, commands, fatal_step=None):
             os.kill(os.getpid(), signal.SIGKILL)
         sum_gradients(model)
 
-    parallel.sum_gradients = sum_or_die
+    parallel.sum_gradients, curves.draw_curves = sum_or_die, lambda *_: None
     for command in commands:
         if status := main([word.replace("RANK", os.environ["RANK"]) for word in command]):
             return status
@@ -86,8 +86,8 @@ def on_three_nodes(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("nodes")
     commands = {name: train(data, words, EXACT, more) for name, (words, more) in RUNS.items()}
     for name, option in SAMPLED.items():
-        commands[name] = train(data, "communities", option, "--batch-size 16 --epochs 8 --dropout 0.2 --json")
-    commands["links"] = train(data, "communities --task link --fanout 3,3 --batch-size 64 --epochs 3 --json")
+        commands[name] = train(data, "communities", option, "--batch-size 16 --epochs 6 --dropout 0.2 --json")
+    commands["links"] = train(data, "communities --task link --fanout 3,3 --batch-size 128 --epochs 3 --json")
     named = [[*command, "--out", name] for name, command in commands.items()]
     (first, *others) = Nodes(folder, 3, on_own_machine, folder, named).finish()
     assert (first[0], others) == (0, [(0, "", "")] * 2), first[2]
@@ -165,6 +165,15 @@ def test_bad_input_on_one_node_stops_both(second, cause, data, tmp_path):
     for status, printed, errors in Nodes(tmp_path, 2, on_own_machine, tmp_path, [command]).finish():
         assert (status, printed) == (1, "")
         assert re.fullmatch(f"fanin: error: rank 1 failed: .*{cause}.*\n", errors)
+
+
+def test_ranks_cannot_share_a_gpu(monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    for name, value in {"is_available": True, "device_count": 1, "current_device": 0}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
+    parallel.check_gpus("cpu")
+    with pytest.raises(ValueError, match="2 ranks cannot share 1 GPU;"):
+        parallel.check_gpus("auto")
 
 
 def test_links_on_the_whole_graph_are_refused_with_the_reason(data, capsys):

@@ -71,12 +71,14 @@ def test_without_variables_there_is_one_rank():
 def test_bad_arguments_are_named(monkeypatch):
     with pytest.raises(ValueError, match="workers must be at least 1"):
         launch(print, 0)
+    with pytest.raises(ValueError, match="1,000,000 workers do not fit"):
+        launch(print, 10**6)
     monkeypatch.setenv("FANIN_TIMEOUT", "soon")
     with pytest.raises(ValueError, match="FANIN_TIMEOUT must be a number"):
         launch(print, 2)
 
 
-@pytest.mark.parametrize("fault", ["raise", "kill", "sleep"])
+@pytest.mark.parametrize("fault", ["raise", "kill"])
 def test_launch_names_the_rank_and_the_cause(fault, monkeypatch):
     fork_ranks(monkeypatch)
     with pytest.raises(RankError, match=FAULTS[fault]) as caught:

@@ -16,6 +16,11 @@ def test_ranks_share_out_each_batch_of_one_process():
     assert [torch.cat(each).tolist() for each in shares] == [each.tolist() for each in seeds()]
 
 
+def test_a_share_of_links_may_be_empty():
+    loader = fanin.LinkNeighborLoader(DATA, [2], neg_sampling="binary", batch_size=8, share=(1, 2))
+    assert [(len(batch.edge_label), len(batch.layers(1))) for batch in loader] == [(8, 1), (0, 1)]
+
+
 def test_a_share_beyond_the_ranks_is_refused():
     with pytest.raises(ValueError, match="share must be"):
         fanin.NeighborLoader(DATA, [2], share=(2, 2))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fanin.cli import reading, resuming, train
-from fanin.cli.workers import shards_of
+from fanin.cli.workers import is_under_torchrun, shards_of
 
 if TYPE_CHECKING:
     from fanin.distributed.pieces import Piece
@@ -42,7 +42,7 @@ def run_here(arguments: argparse.Namespace, given: dict[str, Any], resumed: RunF
     import torch
 
     from fanin.distributed.files import Index
-    from fanin.distributed.launch import RankError, launch, launch_each
+    from fanin.distributed.launch import RankError, check_workers, launch, launch_each
     from fanin.training.checkpoints import INDEX
     from fanin.training.parallel import cut_up, is_sharded
 
@@ -53,6 +53,7 @@ def run_here(arguments: argparse.Namespace, given: dict[str, Any], resumed: RunF
         _check_parts(index, workers)
         if workers == 1:
             return _train(plan, data)
+    check_workers(workers)
     folder = resumed.path if resumed else arguments.out or resuming.new_folder(arguments.data).path
     arguments.out = folder
     advice = f"go on with: fanin train --resume {shlex.quote(str(folder))} --workers {workers}"
@@ -104,16 +105,14 @@ def _planned(
     from fanin.distributed import rank
     from fanin.distributed.files import Index
     from fanin.graph.partition import partitioner
-    from fanin.training.devices import find_device
     from fanin.training.folder import RunFolder
     from fanin.training.parallel import is_sharded
     from fanin.training.parallel_shards import stored_problem
 
     problem = stored_problem(data) if isinstance(data, Path) else data.problem
-    # A graph that is too large for one machine is what ranks are for.
-    arguments.whole_graph |= problem.level == "node" and "gist" not in given
+    if problem.level == "node" and "gist" not in given and (isinstance(data, Path) or is_under_torchrun()):
+        arguments.whole_graph = True  # even if one machine's memory would call for minibatches
     settings = train.settings_for(arguments, given, problem, resumed)
-    find_device(settings.device)
     needs_parts = is_sharded(problem, settings)
     method = arguments.method or ("metis" if needs_parts else "block")
     if isinstance(data, Path):
@@ -191,7 +190,7 @@ def _quieten() -> None:
 
 def _train(plan: _Plan, data: Prepared | Piece | Path) -> dict[str, Any] | None:
     """What every rank runs."""
-    from fanin.distributed import rank, ranks
+    from fanin.distributed import global_sum, rank, ranks
     from fanin.distributed.files import read_piece
     from fanin.graph.exchange import Team
     from fanin.training import parallel, runs
@@ -199,10 +198,12 @@ def _train(plan: _Plan, data: Prepared | Piece | Path) -> dict[str, Any] | None:
     from fanin.training.problem import Prepared
 
     _quieten()
-    problem, settings, about = plan.problem, plan.settings, {"workers": ranks()}
+    problem, settings = plan.problem, plan.settings
+    parallel.check_gpus(settings.device)
+    about: dict[str, Any] = {"workers": ranks()}
     own = read_piece(data, Team()) if isinstance(data, Path) else data
     if not isinstance(own, Prepared):
-        halo = int(parallel.global_sum(own.part.halo.new_tensor(len(own.part.halo))))
+        halo = int(global_sum(own.part.halo.new_tensor(len(own.part.halo))))
         about |= {"method": plan.method, "halo": halo}
         note = f"{ranks():,}, on shards by {plan.method}; they send {halo:,} rows in a superstep"
     else:

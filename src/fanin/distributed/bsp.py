@@ -69,7 +69,7 @@ def halved_loads(graph: Graph, most: int, method: str, seed: int = 0) -> Iterato
 
     Parts with adjacent numbers lie together, so merging them is nearly as good as partitioning anew.
     """
-    owners = None
+    owners: Tensor | None = None
     for parts in (most >> shift for shift in range(most.bit_length())):
         loads = None if owners is None else Loads.of(graph, owners := owners // 2, parts)
         if loads is None or loads.imbalance > TOLERANCE:

@@ -19,18 +19,20 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
+import psutil
 import torch
 import torch.distributed as dist
 
 from fanin.distributed.group import LOOPBACK, enter, fail, join
 from fanin.distributed.watch import Fault, patience
 
-__all__ = ["RankError", "join", "launch", "launch_each"]
+__all__ = ["RankError", "check_workers", "join", "launch", "launch_each"]
 
 T = TypeVar("T")
 
 _EXIT_SECONDS = 10.0
 _PR_SET_PDEATHSIG = 1
+_BYTES_OF_TORCH = 200 << 20
 
 
 class RankError(ChildProcessError):
@@ -50,9 +52,15 @@ def launch(function: Callable[..., T], workers: int, *args: Any) -> T:
     Raises:
         RankError: once every rank has been stopped, if one raised an error, died or hung.
     """
-    if (workers := operator.index(workers)) < 1:
-        raise ValueError(f"workers must be at least 1, not {workers}")
+    check_workers(workers)
     return _run([_packed(function, args)] * workers)
+
+
+def check_workers(workers: int) -> None:
+    if operator.index(workers) < 1:
+        raise ValueError(f"workers must be at least 1, not {workers}")
+    if workers * _BYTES_OF_TORCH > psutil.virtual_memory().total:
+        raise ValueError(f"{workers:,} workers do not fit in this machine's memory, even without data")
 
 
 def launch_each(function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]) -> T:

@@ -29,7 +29,7 @@ class Pulse:
         send = ctypes.CDLL("ws2_32" if sys.platform == "win32" else None).send
         functions = (send, ctypes.pythonapi.PyThread_acquire_lock_timed)
         numbers = [each.fileno() for each in sockets]
-        words = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
+        words: list[Any] = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
         words += [self._lock, int(seconds * 1e6), _BEAT, len(numbers), *numbers]
         self._kernel = Kernel(_loop())
         array = (ctypes.c_int64 * len(words))(*words)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -136,7 +137,9 @@ def _capped(weights: np.ndarray, parts: int) -> np.ndarray:
 @functools.cache
 def _started(mtkahypar: Any) -> Any:
     """Its threads can be started only once in a process."""
-    return mtkahypar.initialize(torch.get_num_threads(), print_warnings=False)
+    # The thread that starts them spreads its memory over all NUMA nodes for good, so it must not be this one.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(mtkahypar.initialize, torch.get_num_threads(), print_warnings=False).result()
 
 
 def _hypergraph(

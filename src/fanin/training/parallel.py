@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -136,6 +137,17 @@ def shared_score(score: Score | None) -> Score:
 def _part_ways() -> None:
     """From here on, each rank drops other values."""
     torch.manual_seed(int(torch.randint(2**62, (ranks(),))[rank()]))
+
+
+def check_gpus(device: str) -> None:
+    """NCCL needs a GPU for each rank."""
+    here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if find_device(device).type == "cuda" and here > (
+        gpus := 1 if ":" in device else torch.cuda.device_count()
+    ):
+        raise ValueError(
+            f"{here} ranks cannot share {gpus} GPU{'s' * (gpus > 1)}; start fewer, or use --device cpu"
+        )
 
 
 def is_sharded(problem: Problem, settings: Settings) -> bool:
