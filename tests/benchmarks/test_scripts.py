@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import sampled_accuracy, traffic
+from benchmarks import sampled_accuracy, task_accuracy, traffic
 
 
 def test_a_shared_cache_saves_reads(tmp_path, capsys):
@@ -30,3 +30,13 @@ def test_sampled_accuracy_keeps_other_seeds(shared_data, tmp_path, monkeypatch):
         options = ["--graphs", "amazon-photo", "--data", str(shared_data), "--output", str(output)]
         sampled_accuracy.main([*options, "--seeds", seed])
     assert [row["seed"] for row in json.loads(output.read_text())["rows"]] == [0, 1]
+
+
+def test_edges_help_the_default_regression(shared_data, tmp_path):
+    output = tmp_path / "accuracy.json"
+    for case in ("chameleon", "chameleon-no-edges"):
+        task_accuracy.main(
+            ["--cases", case, "--seeds", "0", "--data", str(shared_data), "--output", str(output)]
+        )
+    with_edges, without = json.loads(output.read_text())["rows"]
+    assert with_edges["model"] == without["model"] and with_edges["rmse"] < without["rmse"]

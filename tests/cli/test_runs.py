@@ -67,13 +67,15 @@ def test_a_working_folder_that_takes_no_runs(capsys, caplog, monkeypatch, tmp_pa
     assert f"saved in {run}" in caplog.text
 
 
-def test_a_run_is_replaced_only_on_request(capsys):
+def test_a_run_is_replaced_only_on_request(capsys, monkeypatch):
     train(capsys, "data --epochs 3 --out run")
     Path("run/notes.txt").write_text("mine")
     before = contents("run")
     assert "already holds a run" in error_of(capsys, "data --epochs 1 --out run")
     assert "no device" in error_of(capsys, "data --out run --overwrite --device cuda:99")
     assert "does not exist" in error_of(capsys, "absent --out run --overwrite")
+    interrupt_in(monkeypatch, 1)
+    assert main(["train", "data", "--out", "run", "--overwrite"]) == 130
     assert contents("run") == before
     assert train(capsys, "data --epochs 1 --out run --overwrite")["epochs_run"] == 1
     assert contents("run")["notes.txt"] == b"mine" and "weights-3.safetensors" not in contents("run")

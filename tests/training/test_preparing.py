@@ -83,6 +83,32 @@ def test_types_without_features_are_embedded():
     assert problem.labelled_types == ["paper"]
 
 
+@pytest.mark.parametrize("kind", ["classes", "multilabel", "real"])
+def test_embeddings_join_a_table_that_says_little(kind):
+    dataset, noise = villages(kind), np.random.default_rng(0).normal(size=(3, 180))
+    weak, strong = (
+        dataclasses.replace(
+            dataset,
+            node_features=Attributes(columns=tuple(Column(f"c{i}", each) for i, each in enumerate(values))),
+        )
+        for values in (noise, noise + 3 * np.eye(3)[:, np.arange(180) % 3])
+    )
+    counts = [len(each.problem.features.embedded) for each in (prepare(strong), prepare(weak, embed=False))]
+    assert counts == [0, 0] and prepare(strong, embed=True).inputs.x.shape == (180, 183)
+    data = prepare(weak)
+    assert data.problem.agreement == pytest.approx(1)
+    metrics = train(data, choose_settings(data.problem, hidden=16, epochs=60)).test.metrics
+    assert metrics[{"classes": "accuracy", "multilabel": "f1", "real": "r2"}[kind]] > 0.8
+
+
+def test_labels_that_differ_along_edges_choose_sage():
+    dataset = villages()
+    crossing = dataclasses.replace(dataset, edge_index=(dataset.edge_index + np.array([[0], [1]])) % 180)
+    alike, unlike = (prepare(each).problem for each in (dataset, crossing))
+    assert unlike.agreement == pytest.approx(-0.5, abs=0.02)
+    assert (choose_settings(alike).model, choose_settings(unlike).model) == ("gcn", "sage")
+
+
 def test_one_class_teaches_nothing():
     dataset = dataclasses.replace(villages(), target=Target("classes", np.zeros(180, int), ["a", "b"]))
     with pytest.raises(ValueError, match="all of one class, 'a'"):

@@ -87,4 +87,5 @@ def new_folder(data: str) -> RunFolder:
 
 
 def _name(data: str) -> str:
-    return Path(os.path.abspath(data)).name.partition(".")[0] or "run"
+    # KONECT's files are called out.NAME.
+    return Path(os.path.abspath(data)).name.removeprefix("out.").partition(".")[0] or "run"

@@ -49,6 +49,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dropout", type=float, metavar="X", help="share of values dropped in training")
     add("--float64", action="store_true", default=None, help="compute in double precision")
     add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+    add(
+        "--embed",
+        action=argparse.BooleanOptionalAction,
+        help="learn a vector for each vertex beside its features (default: if a table's columns say little)",
+    )
     add("--directed", action="store_true", help="send messages from source to target only")
 
     group = parser.add_argument_group(
@@ -119,10 +124,12 @@ def prepared_data(
 ) -> Prepared:
     options = {"label_kind": "real"} if arguments.task == "regression" else {}
     links, directed, path = arguments.task == "link", arguments.directed, arguments.data
+    embed = arguments.embed
     if resumed is not None:
         problem, given = resumed.problem, asdict(resuming.resumed_settings(resumed, given))
         options, path = problem.source.get("options", {}) | options, path or problem.source.get("path")
         links, directed = links or problem.level == "link", directed or problem.directed
+        embed = problem.source.get("embed") if embed is None else embed
         if path is None:
             raise ValueError(f"{resumed.path} does not say where its data is; name the DATA too")
     options |= reading.options(arguments)
@@ -138,9 +145,11 @@ def prepared_data(
 
     from fanin.training.preparing import prepare
 
-    source = sources.described(path, options, dataset)
+    source = sources.described(path, options, dataset) | {"embed": embed}
     seed, model = given.get("seed", Settings.seed), given.get("model")
-    return prepare(dataset, links=links, directed=directed, seed=seed, model=model, source=source)
+    return prepare(
+        dataset, links=links, directed=directed, seed=seed, model=model, embed=embed, source=source
+    )
 
 
 def settings_for(
@@ -148,7 +157,7 @@ def settings_for(
 ) -> Settings:
     from fanin.training.devices import find_device
 
-    find_device(given.get("device", "cpu"))  # before --overwrite has removed anything
+    find_device(given.get("device", "cpu"))  # before a resumed run stores it
     if resumed is not None:
         if problem.fingerprint != resumed.problem.fingerprint:
             raise ValueError(f"the data, or how it is read, has changed since {resumed.path} was started")

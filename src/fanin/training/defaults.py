@@ -9,10 +9,10 @@ import torch
 from fanin.training.devices import find_device
 from fanin.training.problem import Problem
 from fanin.training.settings import Settings
+from fanin.training.signals import LEAST_AGREEMENT
 
 _FANOUT, _SAMPLED_PATIENCE = 10, 10
 _FEWEST_STEPS = 10
-_LEAST_AGREEMENT = 0.4
 _USABLE_SHARE = 0.6
 # At the peak of a step.
 _ROWS_IN_A_LAYER, _BYTES_OF_AN_EDGE, _COPIES_OF_A_WEIGHT = 3, 64, 8
@@ -58,9 +58,11 @@ def _recipe(problem: Problem) -> dict[str, Any]:
 def _is_about_itself(problem: Problem) -> bool:
     """Whether a node's own features are likely to say what its neighbours' do not. GCN would blend them."""
     features = problem.features
-    if features.columns or (features.matrix_width and problem.kind != "classes"):
+    if problem.labelled_types or (features.columns and not features.embedded):
         return True
-    return problem.agreement is not None and problem.agreement < _LEAST_AGREEMENT
+    if features.matrix_width and problem.kind != "classes":
+        return True
+    return problem.agreement is not None and problem.agreement < LEAST_AGREEMENT
 
 
 def memory_needed(problem: Problem, settings: Settings) -> int:

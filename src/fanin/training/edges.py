@@ -7,8 +7,6 @@ import numpy as np
 
 from fanin.io.dataset import Dataset
 
-_FEWEST_TO_COMPARE = 30
-
 
 class Edges(NamedTuple):
     index: np.ndarray
@@ -52,18 +50,6 @@ def message_edges(
 def pair_keys(ends: np.ndarray, num_nodes: int) -> np.ndarray:
     """A number for each pair, whichever way round it is."""
     return np.minimum(*ends) * num_nodes + np.maximum(*ends)
-
-
-def agreement(ends: np.ndarray, y: np.ndarray, training: np.ndarray) -> float | None:
-    """The adjusted homophily of the edges among these vertices."""
-    known = np.full(len(y), -1, np.int32)
-    known[training] = y[training]
-    classes = known[ends]
-    classes = classes[:, (classes.min(axis=0) >= 0) & (ends[0] != ends[1])]
-    if classes.shape[1] < _FEWEST_TO_COMPARE:
-        return None
-    by_chance = np.square(np.bincount(classes.ravel()) / classes.size).sum()
-    return float(((classes[0] == classes[1]).mean() - by_chance) / (1 - by_chance)) if by_chance < 1 else None
 
 
 def weight_scale(weight: np.ndarray) -> float:

@@ -107,8 +107,8 @@ class Encoding:
         places = positions(self.embedded, keys)
         if not (known := places >= 0).any():
             raise ValueError(
-                "the model learned an embedding for each vertex in place of features, and the data has none "
-                f"of those vertices (such as {self.embedded[0]!r}); it needs a graph that shares some"
+                "the model learned an embedding for each vertex, and the data has none of those vertices "
+                f"(such as {self.embedded[0]!r}); for other graphs, train on features, with --no-embed"
             )
         parts = (np.ones(known.sum(), np.float32), places[known], np.append(0, known.cumsum()))
         return scipy.sparse.csr_array(parts, (len(keys), len(self.embedded)))

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -12,12 +13,13 @@ from typing import Any
 import filelock
 
 from fanin.atomic import is_versioned, reading_json, write_json
-from fanin.training.checkpoints import checkpoint_files, load_checkpoint, remove
+from fanin.training.checkpoints import INDEX, checkpoint_files, load_checkpoint, remove
 from fanin.training.problem import PROBLEM_FILE, Problem
 from fanin.training.records import Checkpoint
 from fanin.training.settings import Settings
 
-SETTINGS_FILE, METRICS_FILE, CURVES_FILE, _LOCK = "settings.json", "metrics.json", "curves.png", ".lock"
+SETTINGS_FILE, METRICS_FILE, CURVES_FILE = "settings.json", "metrics.json", "curves.png"
+_LOCK, _REPLACED = ".lock", ".replaced"
 
 
 @dataclass(frozen=True)
@@ -77,24 +79,26 @@ class RunFolder:
 
     @contextlib.contextmanager
     def starting(self, problem: Problem, settings: Settings, overwrite: bool = False) -> Iterator[None]:
-        """Holds the folder for a new run. One that ends before its first checkpoint leaves nothing behind."""
+        """Holds the folder for a new run. If that ends before its first checkpoint, all is as it was."""
         self.check_free(overwrite)
         is_new = self.is_numbered or not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         with self._locked():
             self.check_free(overwrite)
-            self._clear()
+            vars(self).pop("problem", None)
+            aside = self.path / _REPLACED
+            shutil.rmtree(aside, ignore_errors=True)  # a kill leaves it
+            for path in self._files():
+                aside.mkdir(exist_ok=True)
+                path.replace(aside / path.name)
             try:
                 problem.save(self.path)
                 write_json(self.path / SETTINGS_FILE, asdict(settings), indent=2)
                 yield
             finally:
-                if not checkpoint_files(self.path):
-                    self._clear()
-                    if is_new:
-                        with contextlib.suppress(OSError):
-                            (self.path / _LOCK).unlink()
-                            self.path.rmdir()
+                if not (self.path / INDEX).exists():
+                    self._undo(is_new)
+                shutil.rmtree(aside, ignore_errors=True)
 
     @contextlib.contextmanager
     def resuming(self, settings: Settings) -> Iterator[None]:
@@ -129,10 +133,15 @@ class RunFolder:
         others = (self.path / name for name in (METRICS_FILE, CURVES_FILE, SETTINGS_FILE, PROBLEM_FILE))
         return [*checkpoint_files(self.path), *(path for path in others if path.exists())]
 
-    def _clear(self) -> None:
+    def _undo(self, is_new: bool) -> None:
         for path in self._files():
             remove(path)
-        vars(self).pop("problem", None)
+        for path in self.path.glob(f"{_REPLACED}/*"):
+            path.replace(self.path / path.name)
+        if is_new:
+            with contextlib.suppress(OSError):
+                (self.path / _LOCK).unlink()
+                self.path.rmdir()
 
 
 def _frozen(value: Any) -> Any:

@@ -71,7 +71,8 @@ def _encoder(problem: Problem, settings: Settings, outputs: int) -> nn.Module:
     if input_dropout is None:
         # A document survives the loss of most of its words; a few measurements do not.
         features = problem.features
-        input_dropout = settings.dropout if features.is_sparse and not features.has_measurements else 0.0
+        is_hardy = bool(features.embedded) or (features.is_sparse and not features.has_measurements)
+        input_dropout = settings.dropout if is_hardy else 0.0
     return stacks[settings.model](*shape, outputs, settings.dropout, input_dropout=input_dropout)
 
 

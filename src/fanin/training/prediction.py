@@ -52,6 +52,8 @@ class Predictor:
     def read(self, path: str | os.PathLike[str] | None = None, **options: Any) -> Dataset:
         """Reads other data as the run's own was read; by default, that again. `options` win."""
         own, stored = self.problem.source.get("path"), self.problem.source.get("options", {})
+        if path is not None and os.path.realpath(path) == self.problem.source.get("shards"):
+            path = None
         if path is None and not (own and os.path.exists(path := own)):
             where = f"{own} is gone" if own else "it does not say where"
             raise FileNotFoundError(

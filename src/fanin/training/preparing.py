@@ -11,11 +11,13 @@ from torch import Tensor
 
 from fanin.io.dataset import SPLITS, Attributes, Column, Dataset, Target
 from fanin.training import edges as listing
+from fanin.training import signals
 from fanin.training.features import Encoding, positions
 from fanin.training.pairs import split_links, type_starts
 from fanin.training.problem import Inputs, Prepared, Problem
 from fanin.training.splits import complete_splits, strata_of
 
+_LEAST_OWN_SHARE = 0.2
 _log = logging.getLogger(__name__)
 
 
@@ -26,6 +28,7 @@ def prepare(
     directed: bool = False,
     seed: int = 0,
     model: str | None = None,
+    embed: bool | None = None,
     source: dict[str, Any] | None = None,
 ) -> Prepared:
     """Split the labels, fit the encoding of the features on the training rows, and apply it.
@@ -35,6 +38,7 @@ def prepare(
         directed: messages go from source to destination only.
         seed: for the splits that the files do not give.
         model: if it is already chosen; edge weights are kept only for one that takes them.
+        embed: learn an embedding for each vertex beside its features. By default, where those say little.
         source: where the dataset was read from, for `Problem.source`.
     """
     target, visible, further = None if links else dataset.target, None, {}
@@ -56,8 +60,8 @@ def prepare(
 
     weighted = model == "gcn" or (model is None and level != "graph")
     edges = listing.message_edges(dataset, directed, weighted, level != "link", visible)
-    if level == "node" and about["kind"] == "classes":
-        about["agreement"] = listing.agreement(edges.index, y, splits["train"])
+    if target is not None and level == "node":
+        about["agreement"] = signals.agreement(edges.index, target, splits["train"])
     problem = Problem(
         level=level,
         features=Encoding(),
@@ -72,6 +76,15 @@ def prepare(
         **about,
     )
     problem = _with_encodings(problem, dataset, edges, _training_vertices(problem, dataset, splits["train"]))
+    if embed and level == "graph":
+        raise ValueError(
+            "embeddings are for nodes and links: a held-out graph has none of the vertices learned"
+        )
+    if embed or (embed is None and _needs_embeddings(problem, dataset, splits["train"])):
+        features = dataclasses.replace(
+            problem.features, embedded=vertex_keys(dataset).tolist(), is_sparse=True
+        )
+        problem = dataclasses.replace(problem, features=features)
     _warn_of_unused(problem, dataset, model)
     rows = {name: torch.from_numpy(rows) for name, rows in splits.items()}
     prepared = Prepared(problem, _inputs(problem, dataset, edges), torch.from_numpy(y), rows, **further)
@@ -149,6 +162,19 @@ def _with_encodings(problem: Problem, dataset: Dataset, edges: listing.Edges, is
     return dataclasses.replace(problem, features=features, edge_features=on_edges, **changes)  # type: ignore[arg-type]
 
 
+def _needs_embeddings(problem: Problem, dataset: Dataset, training: np.ndarray) -> bool:
+    """A table's few columns may not tell who is near whom, even where that decides the label."""
+    features = problem.features
+    if features.matrix_width or features.embedded or dataset.node_types or dataset.num_graphs > 1:
+        return False
+    if problem.level == "link":
+        return True
+    if dataset.target is None or problem.agreement is None or problem.agreement < signals.LEAST_AGREEMENT:
+        return False
+    share = signals.own_share(features.encode(dataset.node_features), dataset.target, training)
+    return share < _LEAST_OWN_SHARE * problem.agreement
+
+
 def _inputs(problem: Problem, dataset: Dataset, edges: listing.Edges) -> Inputs:
     keys = vertex_keys(dataset) if problem.features.embedded else None
     x, further = problem.features.encode(_node_features(problem, dataset, edges), keys), {}
@@ -198,7 +224,10 @@ def _warn_of_unused(problem: Problem, dataset: Dataset, model: str | None) -> No
         _log.warning("the model %s takes no edge weights, so they are not used; gcn takes them", model)
     if dataset.edge_features and not reads_edges:
         names = [column.name for column in dataset.edge_features.columns]
-        _log.warning("the edges' %s are not used", f"columns {names}" if names else "features")
+        unused = (
+            f"columns {names} are not used; --weight-column takes one" if names else "features are not used"
+        )
+        _log.warning("the edges' %s", unused)
 
 
 def _digest(prepared: Prepared) -> str:

@@ -41,7 +41,7 @@ class Problem:
     edge_types: list[str] = field(default_factory=list)
     edge_features: Encoding | None = None
     agreement: float | None = None
-    """How far linked training nodes share their class, from 0 by chance to 1; None if too few are linked."""
+    """The correlation of linked training nodes' labels, if enough are linked."""
     uses_degrees: bool = False
     """Whether degrees stand in for the features of a collection that has none."""
     labelled_types: list[str] = field(default_factory=list)
