@@ -21,6 +21,7 @@ TEAMS = {"ann": "red", "bob": "blue", "cy": "red"}
         },
         {"EdgeList.tsv": EDGES, "node_labels.csv": LABELS, "edge_features.csv": "1\n2\n3\n"},
         {"edges.csv": EDGES, "edges_old.csv": "x,y\n", "labels.csv": LABELS, "labels copy.csv": "x,y\n"},
+        {"friends.csv": EDGES, "teams.csv": "team,name\nred,ann\nblue,bob\nred,cy\n"},
         {"club/v1/edges.csv": EDGES, "club/v1/club_target.csv": LABELS},
         {
             "edges.csv": EDGES,
@@ -30,7 +31,7 @@ TEAMS = {"ann": "red", "bob": "blue", "cy": "red"}
         },
         {"edges.csv": EDGES, "labels.json": '{"ann": "red", "bob": "blue", "cy": "red"}'},
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_files_under_their_own_names(tmp_path, files):
     dataset = read_files(tmp_path, files)
@@ -44,6 +45,12 @@ def test_a_wider_table_is_features_until_a_column_is_named(tmp_path):
     assert "--label-column" in dataset.detected["labels"]
     dataset = read_files(tmp_path, files, label_column="Team")
     assert (labels_of(dataset), columns_of(dataset.node_features)) == (TEAMS, {"age": [1, 2, 3, 4]})
+
+
+def test_a_column_named_like_its_file_is_the_labels(tmp_path):
+    files = {"friends.csv": EDGES, "teams.csv": "name,age,team\nann,1,red\nbob,2,blue\ncy,3,red\n"}
+    dataset = read_files(tmp_path, files)
+    assert (labels_of(dataset), list(columns_of(dataset.node_features))) == (TEAMS, ["age"])
 
 
 def test_content_and_cites(tmp_path):

@@ -37,6 +37,11 @@ def test_unused_edge_columns_are_mentioned(tmp_path, caplog):
     assert "['weight'] are not used" in caplog.text
 
 
+def test_row_numbers_may_have_passed_through_floats(tmp_path):
+    folder = write_folder(tmp_path, edges="source,target\n0,1.0\n1,2.0\n2,3.0\n")
+    assert edges_of(read_folder(folder, directed=True)) == [(0, 1), (1, 2), (2, 3)]
+
+
 def test_file_names_in_another_letter_case(tmp_path):
     (write_folder(tmp_path) / "edges.csv").rename(tmp_path / "Edges.CSV")
     assert len(edges_of(read_folder(tmp_path))) == 6

@@ -23,6 +23,11 @@ def test_a_table_in_another_order_is_joined_by_id(tmp_path):
     assert splits_of(dataset) == {"train": ["ann"], "val": ["dee"], "test": ["cy"]}
 
 
+def test_ids_join_however_their_accents_are_encoded(tmp_path):
+    files = {"edges.csv": "Zoë,Ann Lee\n", "labels.csv": "Zoe\u0308,a\nAnn\u00a0Lee,b\n"}
+    assert labels_of(read_files(tmp_path, files)) == {"Zoë": "a", "Ann Lee": "b"}
+
+
 def test_added_integer_ids_take_their_place(tmp_path):
     dataset = read_files(tmp_path, {"edges.csv": "30,10\n", "nodes.csv": "id,v\n20,2\n30,3\n"})
     assert (dataset.node_ids.tolist(), edges_of(dataset)) == (["10", "20", "30"], [("30", "10")])
@@ -151,6 +156,7 @@ AGES = "id,age\n" + "".join(f"{node},{node}.5\n" for node in range(3))
         (EDGES | {"nodes.csv": "id,age\n1,1\n2,2\n"}, "line 2: none of its ids"),
         (EDGES | {"labels.csv": "number,label\n1,a\n2,b\n"}, "no column holds the graph's ids"),
         (EDGES | {"labels.csv": "id,team,city\nann,a,b\n"}, "--label-column"),
+        (EDGES | {"nodes.csv": "id,age\nann,1\nTotal,1\n"}, "line 3: 'Total' looks like a row of totals"),
         (EDGES | {"labels.csv": "id,label\n"}, "no rows"),
         (EDGES | {"features.csv": "id,age\nann,1\nann,2\n"}, "line 3: node ann has other features"),
         (EDGES | {"features.csv": "id,age,age\nann,1,2\n"}, "two columns are named 'age'"),

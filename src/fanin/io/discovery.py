@@ -3,11 +3,12 @@
 A file's name decides where it can; otherwise its first rows do.
 """
 
+import itertools
 import os
 import re
 from dataclasses import dataclass, field
 
-from fanin.io import names, splits
+from fanin.io import labels, names, splits
 from fanin.io.arrays import Arrays
 from fanin.io.formats.collections import lists_graphs
 from fanin.io.formats.matrices import GRAPH_KEYS
@@ -79,7 +80,7 @@ def discover(listing: Listing, options: Options) -> Found:
     if options.wants_labels and not (sources.labels or sources.features or given):
         # With nothing else about the vertices, a table that cannot be read is likely their labels.
         for source in found.unused:
-            if source.suffix.startswith((".xls", ".ods", ".csv", ".tsv")) and source.size:
+            if source.suffix.startswith((".xls", ".ods", ".csv", ".tsv")):
                 Table(source, options)
     return found
 
@@ -115,10 +116,10 @@ def _the_graph(
 ) -> Source | dict[int, Source]:
     graphs = by_role.get("graph", [])
     parts = {splits.split_in_name(source.name) or 0: source for source in by_role.get("part", [])}
-    if not graphs and len(parts) == len(by_role.get("part", [])) > 0:
-        if all(source.suffix in _TABLE_SUFFIXES and _peek(source, options, 2) for source in parts.values()):
-            del by_role["part"]
-            return parts
+    are_edges = (source.suffix in _TABLE_SUFFIXES and _peek(source, options, 2) for source in parts.values())
+    if not graphs and len(parts) == len(by_role.get("part", [])) > 0 and all(are_edges):
+        del by_role["part"]
+        return parts
     tables = by_role.get("table", [])
     if not graphs:
         has_labels = bool(by_role.get("labels") or options.labels)
@@ -131,8 +132,8 @@ def _the_graph(
         return graphs[0]
     if graphs:
         raise ValueError(
-            f"{listing.label} holds several graphs: {_listed(graphs)}. Name one of these files, or pass --edges FILE;"
-            " if they are the relations of one graph, pass --relation TYPE:NAME:TYPE=FILE for each"
+            f"{listing.label} holds several graphs: {_listed(graphs)}. Name one of these files, or pass "
+            "--edges FILE; if they are the relations of one graph, pass --relation TYPE:NAME:TYPE=FILE"
         )
     everything = listing.top_files
     advice = next((f" ({s.file_name}: {why})" for s in everything if (why := why_unreadable(s))), "")
@@ -170,15 +171,15 @@ def _likeness_to_edges(source: Source, options: Options, has_labels: bool = Fals
     first, *others = (table.sample(column) for column in table.columns[:3])
     # A pair of ids looks just like an id and its class, unless the labels are elsewhere.
     is_pair = has_labels and not table.has_header and len(others) == 1 and all(map(str.isdigit, others[0]))
-    if is_pair or len(set(first)) < len(first):
-        return 2
     # Class numbers are among the ids too, but there are few of them.
-    return int(
-        any(
-            set(first) & set(cells) and (2 * len(set(cells)) > len(cells) or not is_number(cells[0]))
-            for cells in others
-        )
+    shares_ids = any(
+        set(first) & set(cells) and (2 * len(set(cells)) > len(cells) or not is_number(cells[0]))
+        for cells in others
     )
+    repeats = [len(set(cells)) < len(cells) for cells in (first, others[0])]
+    if is_pair or all(repeats) or (shares_ids and (repeats[0] or not is_number(first[0]))):
+        return 2
+    return int(shares_ids or repeats[0])
 
 
 def _of_this_graph(
@@ -187,7 +188,7 @@ def _of_this_graph(
     """Leaves out the files whose names are more like another graph's."""
 
     def likeness(source: Source, other: Source) -> int:
-        return len(os.path.commonprefix([source.name, other.name]))
+        return len(list(itertools.takewhile(bool, map(str.__eq__, source.name, other.name))))
 
     return {
         role: [
@@ -231,13 +232,15 @@ def _assign(found: Found, by_role: dict[str, list[Source]], listing: Listing, op
         return
     if len(unnamed) > 1:
         raise ValueError(
-            f"{listing.label}: cannot tell what {_listed([source for source, _ in unnamed])} are for; name them with --features and --labels"
+            f"{listing.label}: cannot tell what {_listed([source for source, _ in unnamed])} are for; "
+            "name them with --features and --labels"
         )
     for source, table in unnamed:
         # Ids and one more column, or one with no header, is a table of labels. More is a table of vertices.
         is_narrow = len(table.columns) - len(splits.split_columns(table, table.columns, options)) == 2
         is_worded = not table.has_header and not all(map(is_number, table.sample(table.columns[-1])))
-        if not has_labels and (is_narrow or is_worded):
+        is_named_for_labels = any(labels.is_namesake(table, column) for column in table.columns)
+        if not has_labels and (is_narrow or is_worded or is_named_for_labels):
             sources.labels = source
         if not options.features and (has_labels or not is_narrow):
             sources.features.append(source)

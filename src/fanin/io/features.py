@@ -103,7 +103,7 @@ def feature_columns(table: Table, columns: Sequence[int], options: Options) -> t
     )
     columns = [column for column in columns if column not in ignored]
     plain = table.plain_numbers([column for column in columns if column not in forced])
-    found = []
+    found: list[Column] = []
     for column in columns:
         name = table.names[column]
         if name in (other.name for other in found if table.names.count(name) > 1):

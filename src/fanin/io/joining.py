@@ -13,6 +13,7 @@ from fanin.io.sources import Source
 from fanin.io.vertex_files import VertexFile, open_features, open_labels, open_table
 from fanin.io.vertices import Vertices
 
+_TOTALS = ("total", "totals", "grandtotal")
 _log = logging.getLogger(__name__)
 
 
@@ -94,7 +95,13 @@ def _open(
         labelled = open_labels(sources.labels, vertices, options)
         if labelled.ids is None:
             vertices.number_by_rows(labelled.source, labelled.count)
-    is_useless = labelled and not options.wants_labels and labelled.table and not labelled.table.has_header
+    is_useless = (
+        labelled
+        and not options.wants_labels
+        and labelled.table
+        and not labelled.table.has_header
+        and (is_array or len(labelled.free) < 2)
+    )
     return [*matrices, *keyed], None if is_useless else labelled
 
 
@@ -112,6 +119,8 @@ def _add_vertices(file: VertexFile, vertices: Vertices) -> None:
             row = file.ids.first([other == text for other in file.ids.texts])[0]
             none = f"none of its ids is a vertex of the graph, whose first is {vertices.ids[0]!r}"
             raise ValueError(f"{file.locate(row)}: {none if similar is None else vertices.why_unknown(text)}")
+    if (last := file.ids.texts[file.ids.codes[-1]]) in new and names.simplified(last) in _TOTALS:
+        raise ValueError(f"{file.locate(file.count - 1)}: {last!r} looks like a row of totals; remove it")
     if new:
         vertices.add(new)
 
@@ -130,7 +139,8 @@ def _find_labels(
             return file, columns
         if is_sure and file.free:
             raise ValueError(
-                f"{file.source}: cannot tell which column holds the labels; {table.listing()}. Name it with --label-column"
+                f"{file.source}: cannot tell which column holds the labels; {table.listing()}. "
+                f"Name it with --label-column"
             )
     if any(file.free and table.has_header for file, table in tables):
         joined.detected["labels"] = "no column has a usual name for them; --label-column names one"
@@ -153,7 +163,8 @@ def _join_features(joined: Joined, files: list[VertexFile], vertices: Vertices, 
     # A copy of the labels among the features would give the answer away.
     taken = {names.simplified(name) for name in (joined.target.columns if joined.target else ())}
     answers = taken | ({"label", "labels"} if joined.target else set())
-    parts, notes, seen = [], [], set()
+    parts, notes = [], []
+    seen: set[str] = set()
     for file in files:
         own = file.matrix
         if table := file.table:

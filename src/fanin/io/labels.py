@@ -48,7 +48,14 @@ def _likely_columns(table: Table, free: Sequence[int]) -> list[int]:
         worded = [column for column in free if not any(map(is_number, table.sample(column)))]
         return worded if len(worded) == 1 else list(free) if not worded else []
     likely = [column for column in free if not _is_a_name(table, column)]
-    return likely if len(likely) == 1 else []
+    return likely if len(likely) == 1 else [column for column in likely if is_namesake(table, column)][:1]
+
+
+def is_namesake(table: Table, column: int) -> bool:
+    """As the column "team" is of teams.csv."""
+    stem = names.simplified(table.source.name.partition(".")[0])
+    is_named = names.simplified(table.names[column]) in (stem, stem.removesuffix("s"))
+    return is_named and len(set(table.sample(column))) < len(table.sample(column))
 
 
 def _is_a_name(table: Table, column: int) -> bool:
@@ -201,6 +208,10 @@ def _class_keys(table: Table, coded: Coded) -> list[int | str | None]:
     for text in coded.texts:
         number = whole_number(text)
         keys.append(names.folded(text) or None if number is None else number)
+    distinct = set(keys)
+    keys = [
+        key[:-1] if isinstance(key, str) and key[-1] == "." and key[:-1] in distinct else key for key in keys
+    ]
     numbers = sum(counts[i] for i, key in enumerate(keys) if isinstance(key, int) and key != -1)
     words = sum(counts[i] for i, key in enumerate(keys) if isinstance(key, str) and key not in MISSING_WORDS)
     numbered = numbers > words

@@ -29,8 +29,8 @@ def check_bytes(where: object, what: str, size: int) -> None:
 def check_expansion(where: object, packed: int, expanded: int) -> None:
     if expanded > most_expanded(packed):
         raise ValueError(
-            f"{where}: expands past {_shown(most_expanded(packed))}, the limit for {packed:,} compressed bytes;"
-            " if that is intended, unpack it first"
+            f"{where}: expands past {_shown(most_expanded(packed))}, the limit for {packed:,} "
+            "compressed bytes; if that is intended, unpack it first"
         )
 
 

@@ -1,5 +1,6 @@
 """The files at a path, be it a folder or an archive."""
 
+import itertools
 import os
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -110,7 +111,8 @@ def list_archive(archive: Source, beside: Path | None = None) -> Listing:
     parts = {PurePosixPath(name).parts: source for name, source in members(archive).items()}
     parts = {path: source for path, source in parts.items() if path and not any(map(_is_hidden, path))}
     data = [path[:-1] for path in parts if _may_be_data(plain_name(path[-1]))]
-    shared = tuple(os.path.commonprefix(data)) if data else ()
+    levels = itertools.takewhile(lambda level: len(set(level)) == 1, zip(*data, strict=False))
+    shared = tuple(level[0] for level in levels)
     files = {"/".join(path[len(shared) :]): s for path, s in parts.items() if path[: len(shared)] == shared}
     folders = sorted({name.partition("/")[0] for name in files if "/" in name})
     return Listing(str(archive), _by_plain_name(files), folders, beside)

@@ -41,7 +41,7 @@ class Options:
     """The column of edge types, or "none"."""
     id_column: str | None = None
     label_column: Sequence[str] = ()
-    """One column or several, or "none" to read no labels: every column of a vertex table is then a feature."""
+    """One column or several; or "none", which makes every column of a table of vertices a feature."""
     split_column: str | None = None
     """The column that says train, val or test, or "none"."""
     categorical: Sequence[str] = ()

@@ -133,5 +133,5 @@ def _tensor(parts: list[Any]) -> Tensor:
     x = scipy.sparse.hstack([scipy.sparse.csr_array(part) for part in parts], format="csr")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        arrays = map(torch.from_numpy, (x.indptr, x.indices, x.data))
-        return torch.sparse_csr_tensor(*arrays, x.shape, check_invariants=True)  # type: ignore[call-arg]
+        offsets, columns, values = map(torch.from_numpy, (x.indptr, x.indices, x.data))
+        return torch.sparse_csr_tensor(offsets, columns, values, x.shape, check_invariants=True)

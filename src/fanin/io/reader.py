@@ -10,7 +10,7 @@ import numpy as np
 from fanin.io import arrays, features, splits
 from fanin.io.dataset import Dataset
 from fanin.io.discovery import Found, discover
-from fanin.io.formats import collections, edge_list, matrices, metis, numbered
+from fanin.io.formats import collections, edge_list, matrices, metis, numbered, strays
 from fanin.io.joining import VertexSources, join
 from fanin.io.listing import Listing, list_archive, list_folder
 from fanin.io.options import File, Options
@@ -79,7 +79,7 @@ def _read_collection(listing: Listing, options: Options) -> Dataset | None:
 def _relation(
     name: tuple[str, str, str], source: Source, options: Options, is_typed: bool = True
 ) -> Relation:
-    """One file's graph. One that declares two sets of vertices, and has no types yet, gets "row" and "column"."""
+    """One file's graph. If it has two sets of vertices and no types yet, they are "row" and "column"."""
     sizes: tuple[int, int] | None = None
     is_bipartite = False
     match _format(source, options):
@@ -131,6 +131,8 @@ def _named_sources(found: VertexSources, listing: Listing, options: Options) -> 
 def _joined(dataset: Dataset, closed_by: str | None, sources: VertexSources, options: Options) -> Dataset:
     vertices = Vertices(dataset.node_ids, closed_by, partial(_first_mention, dataset))
     joined = join(vertices, sources, options)
+    if not vertices.closed_by and options.header is None:
+        strays.check_spellings(dataset)
     target = joined.target or dataset.target
     if options.label_column and options.wants_labels and joined.target is None and target is not None:
         raise ValueError(f"no table of vertices has a column named {options.label_column[0]!r}")

@@ -42,7 +42,8 @@ class Source:
     def at(path: Path) -> "Source":
         if not path.is_file():  # a pipe can be read only once
             return Source.holding(str(path), path.read_bytes())
-        return Source(str(path), path.stat().st_size, partial(open, path.resolve(), "rb"))
+        resolved = path.resolve()
+        return Source(str(path), path.stat().st_size, lambda: resolved.open("rb"))
 
     @staticmethod
     def holding(label: str, data: bytes) -> "Source":

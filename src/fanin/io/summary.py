@@ -59,11 +59,11 @@ def contents(dataset: Dataset) -> dict[str, Any]:
     """What the graph carries, for JSON."""
     weights, types, target = dataset.edge_weight, dataset.edge_type, dataset.target
     counts = np.bincount(types.values, minlength=len(types.categories or ())).tolist() if types else []
-    has_weights = weights is not None and len(weights) > 0
+    weights = np.zeros(0) if weights is None else weights
     return {
         "node_types": {kind.name: kind.stop - kind.start for kind in dataset.node_types},
         "edge_types": dict(zip(types.categories or () if types else (), counts, strict=True)),
-        "weights": {"min": float(np.min(weights)), "max": float(np.max(weights))} if has_weights else None,
+        "weights": {"min": float(np.min(weights)), "max": float(np.max(weights))} if weights.size else None,
         "features": _features(dataset.node_features),
         "edge_features": _features(dataset.edge_features),
         "labels": target and _labels(target),

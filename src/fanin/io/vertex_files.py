@@ -127,7 +127,7 @@ def _id_column(table: Table, vertices: Vertices, options: Options) -> int | None
 
     def holds_ids(column: int) -> bool:
         cells = table.sample(column)
-        known = np.count_nonzero(vertices.find(list(set(cells))) >= 0)
+        known = sum(map(vertices.has, set(cells)))
         return (
             known > 0
             and 2 * len(set(cells)) > len(cells)
@@ -150,7 +150,8 @@ def _id_column(table: Table, vertices: Vertices, options: Options) -> int | None
             return table.columns[0]
         example = f", such as {vertices.ids[0]!r}" if len(vertices) else ""
         raise ValueError(
-            f"{table.source}: no column holds the graph's ids{example}; {table.listing()}. Name one with --id-column"
+            f"{table.source}: no column holds the graph's ids{example}; {table.listing()}. "
+            "Name one with --id-column"
         )
     return found
 
@@ -160,7 +161,7 @@ def _is_distinct(table: Table) -> bool:
 
 
 def _may_go_by_rows(table: Table, vertices: Vertices) -> bool:
-    """Whether the vertices are numbers, the table has enough rows, and its first column is no list of keys."""
+    """Whether the vertices are numbers, and the table has enough rows and starts with no list of keys."""
     first = table.texts(table.columns[0]) if table.columns else table.texts(0)
     is_key = len(first.texts) == len(first.codes) and not any(
         "." in text or "," in text for text in first.texts

@@ -9,7 +9,7 @@ import numpy as np
 
 from fanin.io import names
 from fanin.io.sources import Source
-from fanin.io.tables.coded import Coded, as_objects, counting
+from fanin.io.tables.coded import Coded, appearance, as_objects, counting
 from fanin.io.tables.numbers import whole_number
 
 
@@ -32,16 +32,17 @@ class Vertices:
 
     @cached_property
     def _position_of(self) -> dict[str, int]:
-        return dict(zip(self.ids.tolist(), range(len(self)), strict=True))
+        return dict(zip(map(appearance, self.ids.tolist()), range(len(self)), strict=True))
 
     def has(self, text: str) -> bool:
-        return self.find([text])[0] >= 0
+        return bool(self.find([text])[0] >= 0)
 
     def find(self, texts: Sequence[str]) -> np.ndarray:
         """Each id's position, or -1. Where vertices are numbered rows, 3.0 and 003 are row 3."""
-        found = np.fromiter(map(self._position_of.get, texts, itertools.repeat(-1)), np.int64, len(texts))
+        positions = map(self._position_of.get, map(appearance, texts), itertools.repeat(-1))
+        found = np.fromiter(positions, np.int64, len(texts))
         if self.closed_by:
-            for unknown in np.flatnonzero(found < 0):
+            for unknown in np.flatnonzero(found < 0).tolist():
                 if (number := whole_number(texts[unknown])) is not None:
                     found[unknown] = self._position_of.get(str(number), -1)
         return found

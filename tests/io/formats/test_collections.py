@@ -62,6 +62,11 @@ def test_a_tu_dataset(tmp_path, folder):
     assert columns_of(dataset.edge_features) == {"label 0": list("110")}
 
 
+def test_a_tu_file_that_a_spreadsheet_saved(tmp_path):
+    dataset = read_files(tmp_path, TU | {"X_A.txt": "\ufeffBonds;;\r\n;;\r\n1;2;\r\n2;1;\r\n\r\n3;4;"})
+    assert dataset.edge_index.tolist() == [[0, 1, 2], [1, 0, 3]]
+
+
 def test_a_table_of_graphs_cuts_an_edge_list(tmp_path):
     graphs = "name,num_nodes,toxic,split\nb,2,yes,train\na,3,no,test\n"
     dataset = read_files(tmp_path, {"edges.csv": "0,1\n2,3\n3,4\n", "graphs.csv": graphs})

@@ -68,6 +68,8 @@ def test_names_with_spaces_and_accents(tmp_path, separator, top):
     [
         ("C# Java\na#1 a#2\n", [("C#", "Java"), ("a#1", "a#2")]),
         ("#python #java\n#java #go\n", [("#python", "#java"), ("#java", "#go")]),
+        ("1,1.0\n", [("1", "1.0")]),
+        ("Zoe\u0308,A B\nA\u00a0B,Zoë\n", [("Zoe\u0308", "A B"), ("A B", "Zoe\u0308")]),
         ("x,1\n2,3\n", [("x", "1"), ("2", "3")]),
         ("0,1\nfrom,to\n2,3\n", [("0", "1"), ("from", "to"), ("2", "3")]),
         ("a,b\nc,d\n", [("a", "b"), ("c", "d")]),
@@ -117,6 +119,7 @@ CHAIN = "".join(f"{node},{node + 1}\n" for node in range(30))
         ("source,target\na,b\nsource,target\nb,c\n", "line 3: the header is repeated"),
         ("source,target\n1,2.0\n2,3.0\n3,1.0\n", "line 2: .*'2.0'"),
         (f"{CHAIN}Total,30\n", "line 31: 'Total' stands among"),
+        (f"source,target\n[id],[id]\n{CHAIN}", r"line 2: '.id.' stands among"),
         (f"{CHAIN}#4,5\n{CHAIN}", "line 31: '#4' stands among"),
         ("source,target\n0,1\n".encode("utf-16"), "not UTF-8"),
         ("source,target\n0,1\n".encode("utf-16-le"), "not UTF-8"),

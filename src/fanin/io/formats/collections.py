@@ -20,6 +20,7 @@ Files = Mapping[str, Source]
 
 # Whole numbers under this are the codes of atoms, bonds and the like.
 _MOST_CODES = 128
+_TITLE = re.compile(r'[\s"#%]*(?!nan|inf|n/?a\b)[^\W\d]', re.IGNORECASE)
 
 
 def is_ogb(files: Files) -> bool:
@@ -36,7 +37,7 @@ def read_ogb(files: Files, options: Options) -> Dataset:
 
     def table(name: str) -> Table | None:
         source = files.get(f"{raw}{name}.csv")
-        return source and _table(source, options)
+        return None if source is None else _table(source, options)
 
     edges, sizes_table = (_table(files[f"{raw}{name}.csv"], options) for name in ("edge", "num-node-list"))
     sizes, ends = _counts(sizes_table), _pairs(edges)
@@ -89,7 +90,7 @@ def _ogb_splits(files: Files, count: int, options: Options) -> tuple[np.ndarray 
 def read_tu(files: Files, prefix: str, options: Options) -> Dataset:
     def table(name: str) -> Table | None:
         source = files.get(f"{prefix}{name}.txt")
-        return source and _table(source, options)
+        return None if source is None else _table(source, options)
 
     edges, indicator = (_table(files[f"{prefix}{name}.txt"], options) for name in ("a", "graph_indicator"))
     graphs = indicator.integers([0])[0]
@@ -125,7 +126,7 @@ def lists_graphs(table: Table) -> bool:
 
 
 def with_graph_table(dataset: Dataset, table: Table, options: Options) -> Dataset:
-    """Cuts a graph into a collection by a table that gives each graph's `num_nodes`, and perhaps its label."""
+    """Cuts a graph into a collection by a table of each graph's `num_nodes`, and perhaps its label."""
     size_column = table.require("num_nodes")
     sizes = _counts(table, size_column)
     if (total := sum(sizes.tolist())) != dataset.num_nodes:
@@ -162,15 +163,19 @@ def _collection(dataset: Dataset, node_graph: np.ndarray, graph_ids: np.ndarray)
 
 
 def _table(source: Source, options: Options) -> Table:
-    """These formats have no header, and a row's place is its id."""
-    lines = [line for line in source.first_lines(options.encoding) if line.strip()]
-    separator = options.separator or next((mark for mark in ";\t," if mark in lines[0]), SPACE)
-    rows = [[cell.strip(' "') for cell in line.split(separator.strip(" ") or None)] for line in lines[:30]]
-    sample = [row for row in rows if len(row) == len(rows[0])]
-    layout = Layout(
-        separator, len(rows[0]), sample=sample, keeps_empty_rows=source.name.endswith("-label.csv")
+    """These formats are numbers with no header. In OGB's labels, a row of empty cells has no label."""
+    lines, is_labels = source.first_lines(options.encoding), source.name.endswith("-label.csv")
+    is_data = (line.strip() and not _TITLE.match(line) for line in lines)
+    skipped = next((index for index, found in enumerate(is_data) if found), 0)
+    lines = [line for line in lines[skipped : skipped + 30] if is_labels or line.strip(" \t,;")]
+    separator = options.separator or next((mark for mark in ";\t," if mark in "".join(lines[:1])), SPACE)
+    rows = [[cell.strip(' "') for cell in line.split(separator.strip(" ") or None)] for line in lines if line]
+    width = len(rows[0]) if rows else 1
+    sample = [row for row in rows if len(row) == width]
+    width -= width > 1 and not is_labels and not any(row[-1] for row in sample)
+    return Table(
+        source, options, layout=Layout(separator, width, skipped, None, sample, keeps_empty_rows=is_labels)
     )
-    return Table(source, options, layout=layout)
 
 
 def _pairs(table: Table) -> np.ndarray:

@@ -27,7 +27,8 @@ class EdgeColumns:
 def find_columns(table: Table, options: Options, is_konect: bool = False) -> EdgeColumns:
     source, target, kind = _ends(table, options, is_konect)
     free = [column for column in table.columns if column not in (source, target)]
-    direction = next((column for column in free if _says_direction(table, column)), None)
+    may_say = [] if (options.type_column or "").lower() == "none" else free
+    direction = next((column for column in may_say if _says_direction(table, column)), None)
     weight = table.find("weight", options.weight_column, (source, target))
     if options.type_column is not None or kind is None:
         kind = table.find("type", options.type_column, (source, target, direction, weight))
@@ -73,7 +74,8 @@ def _ends(table: Table, options: Options, is_konect: bool) -> tuple[int, int, in
     if source not in (None, free[0]) or target not in (None, free[1]) or is_given:
         missing = "source" if source is None else "target"
         raise ValueError(
-            f"{table.source}: no column named {missing!r}; {table.listing()}. Name one with --{missing}-column"
+            f"{table.source}: no column named {missing!r}; {table.listing()}. "
+            f"Name one with --{missing}-column"
         )
     if len(free) >= 3 and not is_konect and (options.format == "triples" or _are_triples(table, *free[:3])):
         return free[0], free[2], free[1]
@@ -90,10 +92,12 @@ def _ends(table: Table, options: Options, is_konect: bool) -> tuple[int, int, in
 
 
 def _are_triples(table: Table, first: int, middle: int, last: int) -> bool:
-    if _is_numeric(table, middle) or _overlap(table, first, middle):
+    if _is_numeric(table, middle) or (_is_numeric(table, last) and not _is_numeric(table, first)):
+        return False
+    if _overlap(table, first, middle):
         return False
     if _is_numeric(table, last):
-        return _is_numeric(table, first) and _overlap(table, first, last)
+        return _overlap(table, first, last)
     return _overlap(table, first, last) or len(set(table.sample(middle))) <= len(set(table.sample(last)))
 
 

@@ -11,17 +11,15 @@ from fanin.io import features, limits, splits
 from fanin.io.combining import concatenated, mirrored
 from fanin.io.dataset import SPLITS, Attributes, Column, Dataset
 from fanin.io.formats.edge_columns import DIRECTIONS, EdgeColumns, find_columns
+from fanin.io.formats.strays import check_rows
 from fanin.io.options import Options
 from fanin.io.sources import Source
 from fanin.io.tables.coded import Coded, as_objects, counting, joined
-from fanin.io.tables.numbers import is_missing
 from fanin.io.tables.table import Table
 
 _KONECT = re.compile(r"%\s*(sym|asym|bip)(\s+\w+)?[\s,;]*", re.IGNORECASE)
 _KONECT_SIZES = re.compile(r"%\s*(\d+)\s+(\d+)\s+(\d+)\s*")
 _SNAP_SIZES = re.compile(r"#\s*nodes:\s*\d+\s+edges:\s*(\d+)\s*", re.IGNORECASE)
-_WORDS = re.compile(r"[^\W\d]+([ .-][^\W\d]+)*\d?")
-_MOST_STRAYS, _LEAST_IDS_FOR_A_STRAY, _MARGIN_ROWS = 4, 20, 3
 _log = logging.getLogger(__name__)
 
 
@@ -34,7 +32,8 @@ def read_edge_list(source: Source, options: Options) -> tuple[Dataset, bool]:
     ends = table.ids((columns.source, columns.target))
     if not ends.codes.size:
         raise ValueError(f"{source}: the file lists no edges")
-    _check_ids(table, columns, ends, is_sure=options.header is not None)
+    if options.header is None and not ends.is_numeric:
+        check_rows(table, (columns.source, columns.target), ends)
     dataset = _with_attributes(Dataset(as_objects(ends.texts), ends.codes), table, columns, options)
     dataset = _with_claims(dataset, source, preamble, konect)
 
@@ -112,7 +111,7 @@ def _types(table: Table, column: int) -> Column:
     coded = table.texts(column)
     if "" in coded.texts:
         raise table.error(coded.first([not text for text in coded.texts])[0], "the edge has no type")
-    coded = coded.sorted().in_numeric_order()
+    coded = coded.merging_lookalikes().sorted().in_numeric_order()
     return Column(table.names[column] if table.has_header else "type", coded.codes, coded.texts)
 
 
@@ -131,64 +130,3 @@ def _with_claims(dataset: Dataset, source: Source, preamble: list[str], konect: 
         return dataset
     positions = dataset.node_ids.astype(np.int64) - 1
     return replace(dataset, node_ids=counting(count, 1), edge_index=positions[dataset.edge_index])
-
-
-def _check_ids(table: Table, columns: EdgeColumns, ends: Coded, is_sure: bool) -> None:
-    """Anything can be an id, so a row that is no edge would pass unless it is looked for."""
-    codes, first_row = ends.codes, [ends.texts[code] for code in ends.codes[:, 0]]
-    if table.has_header:
-        source, target = (table.names[column] for column in (columns.source, columns.target))
-        if not ends.is_numeric and source in ends.texts and target in ends.texts:
-            is_header = (codes[0] == ends.texts.index(source)) & (codes[1] == ends.texts.index(target))
-            if is_header.any() and not is_sure:
-                raise table.error(
-                    int(is_header.argmax()), "the header is repeated; if that is an edge, pass --header"
-                )
-    if ends.is_numeric or is_sure:
-        return
-    if not table.has_header and all(map(_WORDS.fullmatch, first_row)) and codes.shape[1] > _MARGIN_ROWS:
-        is_alone = (ends.counts()[codes] == 1).all(axis=0)
-        if is_alone[0] and is_alone[1:].mean() < 0.25:
-            raise table.error(
-                0,
-                f"{first_row} could be a header or an edge, as neither comes up again; pass --header or --no-header",
-            )
-    _check_floats(table, columns)
-    _check_strays(table, ends)
-
-
-def _check_floats(table: Table, columns: EdgeColumns) -> None:
-    sides = table.sample(columns.source), table.sample(columns.target)
-    for plain, floats in (sides, sides[::-1]):
-        if (
-            len(plain) > 2
-            and all(map(str.isdigit, plain))
-            and all(re.fullmatch(r"\d+[.,]0+", c) for c in floats)
-        ):
-            raise table.error(
-                0,
-                f"one column has ids like {plain[0]!r} and the other like {floats[0]!r}; ids are text, so spell them alike",
-            )
-
-
-def _check_strays(table: Table, ends: Coded) -> None:
-    """A title, a total or a commented-out row among ids that are otherwise integers."""
-    strays = []
-    for code, text in enumerate(ends.texts):
-        if not text.lstrip("-").isdigit() and not is_missing(text):
-            strays.append(code)
-            if len(strays) > _MOST_STRAYS:
-                return
-    if len(ends.texts) < _LEAST_IDS_FOR_A_STRAY:
-        return
-    counts, last = ends.counts(), ends.codes.shape[1] - 1
-    for code in (code for code in strays if counts[code] == 1):
-        row, _, text = ends.first(np.arange(len(ends.texts)) == code)
-        if text[0] in "#%" or min(row, last - row) < _MARGIN_ROWS:
-            flag = "--header" if table.has_header else "--no-header"
-            raise table.error(
-                row, f"{text!r} stands among ids that are numbers; remove the row, or pass {flag} to keep it"
-            )
-        _log.warning(
-            "%s: %r stands among ids that are numbers, and counts as a vertex", table.locate(row), text
-        )

@@ -66,7 +66,7 @@ class ArrayCells(Cells):
 
     def numbers(self, columns: Sequence[int], mark: str | None) -> dict[int, np.ndarray]:
         numeric = [column for column in columns if self._columns[column].dtype.kind in "biuf"]
-        return {column: self._columns[column].astype(np.float64).filled(np.nan) for column in numeric}
+        return {column: np.ma.filled(self._columns[column].astype(np.float64), np.nan) for column in numeric}
 
 
 def _texts(column: np.ma.MaskedArray) -> list[str]:

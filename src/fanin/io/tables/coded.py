@@ -1,6 +1,7 @@
 """Columns of text, held as their distinct texts and each cell's index into them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -49,6 +50,13 @@ class Coded:
     def stripped(self) -> "Coded":
         return self.renamed(map(stripped, self.texts))
 
+    def merging_lookalikes(self) -> "Coded":
+        """Texts that nobody could tell apart take the first one's spelling."""
+        if all(map(str.isascii, self.texts)):
+            return self
+        first: dict[str, str] = {}
+        return self.renamed([first.setdefault(appearance(text), text) for text in self.texts])
+
     def in_numeric_order(self) -> "Coded":
         """Sorted by value if every text is an integer in its one plain spelling, else unchanged."""
         if self.is_numeric or not all(map(_INTEGER.fullmatch, self.texts)):
@@ -80,12 +88,17 @@ class Coded:
 
 
 def is_dense(largest: int, count: int) -> bool:
-    """Whether a table over the range of some integers is a better way to number them than sorting or hashing."""
+    """Whether a table over the range of some integers numbers them sooner than sorting or hashing."""
     return largest < 2 * count
 
 
 def stripped(cell: str) -> str:
     return cell.strip(_PADDING)
+
+
+def appearance(text: str) -> str:
+    """The same however accents are encoded, and whether or not spaces may break."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def as_objects(texts: Sequence[str]) -> np.ndarray:

@@ -24,7 +24,7 @@ _PLACE_BITS = _U(36)
 _PLACE_MASK = _U((1 << 36) - 1)
 _BATCH = 64
 # LLVM inlines these, and then drops the counting of references to their arrays.
-_inlined: Any = numba.njit(forceinline=True, _nrt=False)
+_inlined: Any = numba.njit(forceinline=True, _nrt=False)  # type: ignore[call-overload]
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -133,7 +133,7 @@ def _is_padding(byte: int, separator: int) -> bool:
 
 @_inlined
 def _padded_cell(text: np.ndarray, at: int, separator: int) -> tuple[int, int, int]:
-    """A cell's start and stop within its spaces and quotes, and the byte that ends it. Inner quotes stay doubled."""
+    """A cell's start and stop inside its spaces and quotes, and where it ends. Inner quotes stay doubled."""
     is_spaced = separator == _SPACE
     while _is_padding(text[_U(at)], separator):
         at += 1
@@ -227,7 +227,7 @@ def reals(text: np.ndarray, cells: np.ndarray, width: int, column: int, mark: in
             sign = -1 if text[at + 1] == _MINUS else 1
             at += 1 + (text[at + 1] in (_MINUS, _PLUS))
             power = _eight_digits(_word(text, at), stop - at) if 0 < stop - at <= 3 else GAVE_UP
-            at, exponent = GAVE_UP if power < 0 else stop, exponent + sign * power
+            at, exponent = np.int64(GAVE_UP if power < 0 else stop), exponent + sign * power
         if at != stop or not count or abs(exponent) > 280:
             return GAVE_UP
         scale = _POWERS[abs(exponent)] if abs(exponent) < len(_POWERS) else 10.0 ** float(abs(exponent))
@@ -313,7 +313,7 @@ def intern(
 @compiled
 def stored_cells(store: np.ndarray, count: int) -> np.ndarray:
     """Where the texts are among the store's bytes."""
-    cells, place = np.empty((count, 2), np.int64), 1
+    cells, place = np.empty((count, 2), np.int64), np.int64(1)
     for code in range(count):
         length = np.int64(store[place] & _U(0xFFFFFFFF))
         cells[code, 0], cells[code, 1] = 8 * (place + 1), length

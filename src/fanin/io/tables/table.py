@@ -133,7 +133,7 @@ class Table:
         if "" in coded.texts:
             row, column, _ = coded.first([not text for text in coded.texts])
             raise self.error(row, f"{self.names[columns[column]]} '' is empty; every row needs its ids")
-        return coded.in_numeric_order()
+        return coded.merging_lookalikes().in_numeric_order()
 
     def integers(self, columns: Sequence[int]) -> np.ndarray:
         """Int64 (columns, rows)."""

@@ -1,0 +1,75 @@
+"""Rows of an edge list that are no edges. Anything can be an id, so they pass unless they are looked for."""
+
+import logging
+import re
+
+import numpy as np
+
+from fanin.io.dataset import Dataset
+from fanin.io.tables.coded import Coded
+from fanin.io.tables.numbers import is_missing, whole_number
+from fanin.io.tables.table import Table
+
+_WORDS = re.compile(r"[^\W\d]+([ .-][^\W\d]+)*\d?")
+_MOST_STRAYS, _LEAST_IDS_FOR_A_STRAY, _MARGIN_ROWS, _SAMPLE_IDS = 4, 20, 3, 1000
+_log = logging.getLogger(__name__)
+
+
+def check_rows(table: Table, columns: tuple[int, int], ends: Coded) -> None:
+    if table.has_header:
+        _check_repeated_header(table, columns, ends)
+    else:
+        _check_first_row(table, ends)
+    _check_words_among_numbers(table, ends)
+
+
+def _check_repeated_header(table: Table, columns: tuple[int, int], ends: Coded) -> None:
+    header = [table.names[column] for column in columns]
+    if all(name in ends.texts for name in header):
+        is_header = ([ends.texts.index(name) for name in header] == ends.codes.T).all(axis=1)
+        if is_header.any():
+            problem = "the header is repeated; if that is an edge, pass --header"
+            raise table.error(int(is_header.argmax()), problem)
+
+
+def _check_first_row(table: Table, ends: Coded) -> None:
+    """Two words that no other edge touches, in a graph where such edges are rare."""
+    first_row = [ends.texts[code] for code in ends.codes[:, 0]]
+    if all(map(_WORDS.fullmatch, first_row)) and ends.codes.shape[1] > _MARGIN_ROWS:
+        is_alone = (ends.counts() == 1)[ends.codes].all(axis=0)
+        if is_alone[0] and is_alone[1:].mean() < 0.25:
+            problem = f"{first_row} could be a header or an edge, as neither comes up again"
+            raise table.error(0, f"{problem}; pass --header or --no-header")
+
+
+def _check_words_among_numbers(table: Table, ends: Coded) -> None:
+    """A title, a total or a commented-out row among ids that are otherwise integers."""
+    if len(ends.texts) < _LEAST_IDS_FOR_A_STRAY:
+        return
+    strays = []
+    for code, text in enumerate(ends.texts):
+        if not (text.isascii() and text.lstrip("-").isdigit()):
+            strays.append(code)
+            if len(strays) > _MOST_STRAYS:
+                return
+    for code in strays:
+        text, rows = ends.texts[code], np.flatnonzero((ends.codes == code).any(axis=0))
+        row, problem = int(rows[0]), f"{text!r} stands among ids that are integers"
+        is_at_margin = min(row, ends.codes.shape[1] - 1 - row) < _MARGIN_ROWS
+        may_be_an_id = len(rows) > 1 or is_missing(text) or whole_number(text) is not None
+        if not may_be_an_id and (text[0] in "#%" or is_at_margin):
+            flag = "--header" if table.has_header else "--no-header"
+            raise table.error(row, f"{problem}; remove the row, or pass {flag} to keep it")
+        _log.warning("%s: %s", table.locate(row), problem)
+
+
+def check_spellings(dataset: Dataset) -> None:
+    """Ids are text, so a column that went through floats would double the vertices."""
+    floats = [text for text in dataset.node_ids[:_SAMPLE_IDS] if re.fullmatch(r"\d+[.,]0+", text)]
+    ids = set(dataset.node_ids) if floats else set()
+    if len(twins := [text for text in floats if text.rstrip("0")[:-1] in ids]) > 1:
+        edge = (dataset.node_ids == twins[0])[dataset.edge_index].any(axis=0).argmax()
+        raise ValueError(
+            f"{dataset.locate_edge(int(edge))}: {twins[0]!r} and {twins[0].rstrip('0')[:-1]!r} would be two "
+            "vertices, as ids are text; spell them alike, or pass --header or --no-header to keep both"
+        )
