@@ -7,6 +7,7 @@ import logging
 import os
 import shlex
 import tempfile
+import threading
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -181,8 +182,12 @@ def _check_agreement(plan: _Plan, data: Prepared | Path) -> None:
 
 
 def _quieten() -> None:
+    from tqdm import tqdm
+
     from fanin.distributed import rank
 
+    # Its own lock is a semaphore, which Python would report as leaked when a rank is stopped.
+    tqdm.set_lock(threading.RLock())
     logging.basicConfig(format="fanin: warning: %(message)s")
     if rank():
         logging.disable(logging.WARNING)

@@ -59,7 +59,7 @@ def tables_to_save(dataset: Dataset, directed: bool, seed: int, source: dict) ->
     types = dataset.edge_type and dataset.edge_type.values[edges.listed]
     on_edges = {"edge_weight": edges.weight, "edge_type": types}
     edge_data = {name: torch.from_numpy(each) for name, each in on_edges.items() if each is not None}
-    return Tables(Graph(torch.from_numpy(edges.index), dataset.num_nodes), node_data, edge_data), obstacle
+    return Tables(Graph(torch.from_numpy(edges.ends), dataset.num_nodes), node_data, edge_data), obstacle
 
 
 def stored_problem(folder: Path) -> Problem:
