@@ -102,7 +102,7 @@ def test_the_interior_is_computed_before_the_halo_is_waited_for(monkeypatch):
     assert steps == [(0, 5), "wait", (5, 6)]
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int64])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int64, torch.int16])
 @pytest.mark.parametrize("reduce", ["sum", "max"])
 def test_a_forward_pass_has_the_bits_of_one_process(dtype, reduce):
     x = (100 * torch.randn(40, 3, generator=torch.Generator().manual_seed(0))).to(dtype)

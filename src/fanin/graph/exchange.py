@@ -21,6 +21,11 @@ class Traffic:
     bytes: int = 0
 
 
+def _sendable(tensor: Tensor) -> Tensor:
+    """The same memory. Gloo refuses some integer types, such as int16, even where it only copies."""
+    return tensor if tensor.is_floating_point() else tensor.unsqueeze(-1).view(torch.uint8)
+
+
 class Team:
     """The ranks of a process group: by default all of them, or this process alone if there is no group."""
 
@@ -44,7 +49,7 @@ class Team:
         """That rank's tensor. The others give one of the same shape."""
         result = tensor.detach().clone(memory_format=torch.contiguous_format)
         if self.size > 1 and result.numel():
-            self.group.broadcast(result, rank).wait()
+            self.group.broadcast(_sendable(result), rank).wait()
         return result
 
     def swap(self, rows: Tensor, counts: list[int], arriving: list[int]) -> tuple[Tensor, Any]:
@@ -53,7 +58,7 @@ class Team:
             return rows.clone(), None
         received = rows.new_empty(sum(arriving), *rows.shape[1:])
         return received, dist.all_to_all_single(
-            received, rows.contiguous(), arriving, counts, self.group, async_op=True
+            _sendable(received), _sendable(rows.contiguous()), arriving, counts, self.group, async_op=True
         )
 
     def swapped(self, rows: Tensor, counts: list[int], arriving: list[int]) -> Tensor:
