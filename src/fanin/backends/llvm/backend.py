@@ -20,6 +20,9 @@ from fanin.native import jit, memory
 from fanin.program.plan import Sweep
 from fanin.program.program import Program
 
+# `products` passes over the whole of a gradient for every few rows, which is slower once it leaves the cache.
+_SMALLEST_TILED = 1 << 20
+
 
 class LlvmBackend(KernelBackend):
     name = "llvm"
@@ -55,9 +58,10 @@ class LlvmBackend(KernelBackend):
             super().rows_by_matrix(left, right, addend, out)
 
     def sum_over_rows(self, left: Tensor, right: Tensor, out: Tensor) -> None:
-        if products.is_suited(left, right, self.target):
+        is_tiled = wide_products.is_suited(left.t(), right, self.target)
+        if products.is_suited(left, right, self.target) and not (is_tiled and out.numel() >= _SMALLEST_TILED):
             products.sum_over_rows(left, right, out, self.target)
-        elif wide_products.is_suited(left.t(), right, self.target):
+        elif is_tiled:
             wide_products.multiply(left.t(), right, None, out, self.target)
         else:
             super().sum_over_rows(left, right, out)
