@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fanin.training.objectives import Classes, Labels, Values, average_precision, roc_auc
+from fanin.training.objectives import Amounts, Classes, Labels, Values, average_precision, roc_auc
 
 NAN = float("nan")
 
@@ -42,3 +42,13 @@ def test_values_are_scored_and_predicted_in_their_own_units():
     score = objective.score(outputs, torch.tensor([[1e9 + 3], [1e9 + 9], [NAN]], dtype=torch.float64))
     assert score.metrics == pytest.approx({"rmse": 5**0.5, "mae": 2, "r2": 1 - 10 / 18})
     assert objective.predictions(outputs)["prediction"].tolist() == [1e9, 1e9 + 10, 1e9 + 70]
+
+
+def test_amounts_have_the_gradient_of_torchs_poisson_loss_and_are_best_at_their_mean():
+    objective, y = Amounts(["visits"], [100.0], [200.0]), torch.tensor([[0.0], [20], [700], [NAN]])
+    outputs = torch.full((4, 1), math.log(2.4), requires_grad=True)
+    theirs = 2 * torch.nn.functional.poisson_nll_loss(outputs[:3], y[:3] / 100, reduction="sum")
+    ours, expected = (torch.autograd.grad(loss, outputs)[0] for loss in (objective.loss(outputs, y), theirs))
+    torch.testing.assert_close(ours, expected)
+    assert ours.sum().item() == pytest.approx(0, abs=1e-5)
+    assert objective.predictions(outputs.detach())["prediction"] == pytest.approx(240)

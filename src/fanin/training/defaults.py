@@ -12,17 +12,17 @@ from fanin.training.settings import Settings
 from fanin.training.signals import LEAST_AGREEMENT
 
 _FANOUT, _SAMPLED_PATIENCE = 10, 10
-_FEWEST_STEPS = 10
+_FEWEST_STEPS, _FEW_LABELS = 10, 500
 _USABLE_SHARE = 0.6
 # At the peak of a step.
-_ROWS_IN_A_LAYER, _BYTES_OF_AN_EDGE, _COPIES_OF_A_WEIGHT = 3, 64, 8
+_ROWS_IN_A_LAYER, _BYTES_OF_AN_EDGE, _COPIES_OF_A_WEIGHT = 3, 100, 8
 
 
 def choose_settings(problem: Problem, *, whole_graph: bool = False, **given: Any) -> Settings:
     """`given` holds fields of `Settings`, which win. `whole_graph` rules out minibatches."""
     if given.get("fanout"):
         given.setdefault("layers", len(given["fanout"]))
-    settings = Settings(**_recipe(problem) | given)
+    settings = Settings(**_recipe(problem, given.get("model")) | given)
     is_open = not (whole_graph or problem.level == "graph" or settings.sampler)
     if is_open and memory_needed(problem, settings) > memory_usable(find_device(settings.device)):
         patience = given.get("patience", _SAMPLED_PATIENCE)
@@ -35,7 +35,7 @@ def choose_settings(problem: Problem, *, whole_graph: bool = False, **given: Any
     return replace(settings, epochs=settings.epochs * times, patience=patience)
 
 
-def _recipe(problem: Problem) -> dict[str, Any]:
+def _recipe(problem: Problem, model: str | None) -> dict[str, Any]:
     """What differs from the defaults of `Settings`. Each value was chosen by validation scores."""
     recipe: dict[str, Any] = {}
     if problem.level == "graph":
@@ -48,6 +48,8 @@ def _recipe(problem: Problem) -> dict[str, Any]:
     elif _is_about_itself(problem):
         recipe |= {"model": "sage", "dropout": 0.2 if problem.features.has_measurements else 0.5}
         recipe |= {"epochs": 300, "patience": 50}
+    elif model == "sage" and problem.splits["train"] < _FEW_LABELS:
+        recipe["weight_penalty"] = 1.5  # its second matrix can learn a few nodes by heart
     if problem.features.embedded:
         recipe["weight_penalty"] = 0.05
     if problem.weight_scale is not None:
@@ -73,7 +75,7 @@ def memory_needed(problem: Problem, settings: Settings) -> int:
     row = (width * settings.layers + outputs) * _ROWS_IN_A_LAYER + (
         0 if features.is_sparse else features.width
     )
-    edge = _BYTES_OF_AN_EDGE * (2 if problem.level == "link" else 1)
+    edge = _BYTES_OF_AN_EDGE * (3 if problem.level == "link" else 2) // 2
     return (problem.nodes * row + features.width * width * _COPIES_OF_A_WEIGHT) * size + problem.edges * edge
 
 

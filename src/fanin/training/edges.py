@@ -1,14 +1,15 @@
 """The edges that pass messages, made from those that the files list."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from fanin.io.dataset import Dataset
 
 
-class Edges(NamedTuple):
+@dataclass(frozen=True)
+class Edges:
     index: np.ndarray
     listed: np.ndarray
     """For each, the position in the dataset of an edge that it came from."""

@@ -1,5 +1,6 @@
 """Bringing features to the one scale that the default settings are made for: rows of about unit length."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Iterable
@@ -62,7 +63,7 @@ class Encoding:
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Encoding":
         columns = [Terms(**each) if "terms" in each else Numbers(**each) for each in stored["columns"]]
-        return Encoding(**stored | {"columns": columns})
+        return dataclasses.replace(Encoding(**stored), columns=columns)
 
     def encode(self, features: Attributes, keys: np.ndarray | None = None) -> Tensor:
         """Float32, dense or CSR. `keys` names the rows, if any are embedded."""
@@ -99,7 +100,7 @@ class Encoding:
         scores = np.subtract(_dense(matrix), np.array(self.mean, np.float32), order="C")
         np.multiply(scores, np.array(self.scale), out=scores, casting="same_kind")
         scores.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS, out=scores)
-        scores /= np.float32(math.sqrt(max(np.count_nonzero(self.scale), 1)))
+        scores /= np.float32(math.sqrt(max(int(np.count_nonzero(self.scale)), 1)))
         return scores
 
     def _own_inputs(self, keys: np.ndarray) -> Matrix:

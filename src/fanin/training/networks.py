@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -96,4 +97,5 @@ def layer_by_layer(model: nn.Module, x: Tensor, graph: Graph, edge_values: Mappi
     if not isinstance(model, LayerStack):
         return at_once(model, x, graph, edge_values).cpu()
     data = Data(x=x, edge_index=edge_index_of(graph), **edge_values)
-    return fanin.sampling.infer_layerwise(model, data, **{name: name for name in edge_values})
+    names: dict[str, Any] = {name: name for name in edge_values}
+    return fanin.sampling.infer_layerwise(model, data, **names)

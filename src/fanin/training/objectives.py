@@ -10,6 +10,8 @@ from torch import Tensor
 
 from fanin.training.records import Score
 
+_LARGEST_LOG = 20
+
 
 @dataclass(frozen=True)
 class Objective(ABC):
@@ -122,6 +124,22 @@ class Values(Objective):
     def _values(self, outputs: Tensor) -> Tensor:
         outputs = outputs.double()
         return outputs * outputs.new_tensor(self.deviation) + outputs.new_tensor(self.mean)
+
+
+class Amounts(Values):
+    """Counts or sums with a long tail, whose few largest would rule a squared error: the Poisson deviance.
+
+    An output is the logarithm of a multiple of the mean, so no prediction is negative.
+    """
+
+    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        times = (y / y.new_tensor(self.mean)).nan_to_num().clamp(min=0).to(outputs.dtype)
+        logs = outputs.clamp(max=_LARGEST_LOG)
+        return 2 * ((times.xlogy(times) - times * logs - times + logs.exp()) * ~y.isnan()).sum()
+
+    def _values(self, outputs: Tensor) -> Tensor:
+        outputs = outputs.double().clamp(max=_LARGEST_LOG)
+        return outputs.exp() * outputs.new_tensor(self.mean)
 
 
 def roc_auc(scores: Tensor, is_positive: Tensor) -> float | None:

@@ -54,11 +54,12 @@ class Predictor:
         own, stored = self.problem.source.get("path"), self.problem.source.get("options", {})
         if path is not None and os.path.realpath(path) == self.problem.source.get("shards"):
             path = None
-        if path is None and not (own and os.path.exists(path := own)):
+        if path is None and not (own and os.path.exists(own)):
             where = f"{own} is gone" if own else "it does not say where"
             raise FileNotFoundError(
                 f"the run's own data cannot be read ({where}); name the DATA to predict on"
             )
+        path = own if path is None else path
         if os.path.abspath(path) != own:
             stored = {name: value for name, value in stored.items() if name in _OF_ANY_FILE}
         if "features" in options:  # a table of labels may hold features too, which these replace
@@ -107,9 +108,8 @@ class Predictor:
         """The vertices that lack the embedding that they would have if they had been there in training."""
         if not (embedded := self.problem.features.embedded):
             return 0
-        kinds = [kind.name for kind in dataset.node_types if not kind.features] or [None]
-        known = set(embedded)
-        return sum(key not in known for kind in kinds for key in vertex_keys(dataset, kind))
+        bare = [vertex_keys(dataset, kind.name) for kind in dataset.node_types if not kind.features]
+        return int((positions(embedded, np.concatenate(bare or [vertex_keys(dataset)])) < 0).sum())
 
     def _rows(self, dataset: Dataset) -> Tensor:
         if self.problem.level != "link":
@@ -150,7 +150,7 @@ def _selected(columns: Columns, rows: np.ndarray) -> Columns:
 
 def _positions(keys: np.ndarray, ids: Sequence[str]) -> np.ndarray:
     if ((found := positions(keys, ids)) < 0).any():
-        raise ValueError(f"the data has no id {ids[found.argmin()]!r}; its ids are like {keys[0]!r}")
+        raise ValueError(f"the data has no id {ids[int(found.argmin())]!r}; its ids are like {keys[0]!r}")
     return found
 
 

@@ -18,6 +18,7 @@ from fanin.training.problem import Inputs, Prepared, Problem
 from fanin.training.splits import complete_splits, strata_of
 
 _LEAST_OWN_SHARE = 0.2
+_LONG_TAIL = 1.5
 _log = logging.getLogger(__name__)
 
 
@@ -124,6 +125,8 @@ def _about_target(target: Target, training: np.ndarray) -> dict[str, Any]:
         if (is_empty := np.isnan(sample).all(axis=0)).any():
             raise ValueError(f"no training {target.level} has a value of {target.names[is_empty.argmax()]!r}")
         deviation = np.nanstd(sample, axis=0)
+        is_long = deviation > _LONG_TAIL * np.nanmean(sample, axis=0)
+        about["has_long_tail"] = bool(np.nanmin(sample) >= 0 and is_long.all())
         about["mean"] = np.nanmean(sample, axis=0).tolist()
         about["deviation"] = np.where(deviation > 0, deviation, 1).tolist()
     return about
@@ -180,7 +183,9 @@ def _inputs(problem: Problem, dataset: Dataset, edges: listing.Edges) -> Inputs:
     x, further = problem.features.encode(_node_features(problem, dataset, edges), keys), {}
     if edges.weight is not None and problem.weight_scale is not None:
         weight = (edges.weight.astype(np.float64) * problem.weight_scale).astype(np.float32)
-        listing.check_degrees(edges._replace(weight=weight), dataset.node_ids, dataset.locate_edge)
+        listing.check_degrees(
+            dataclasses.replace(edges, weight=weight), dataset.node_ids, dataset.locate_edge
+        )
         further["edge_weight"] = torch.from_numpy(weight)
     if problem.edge_types and dataset.edge_type is not None:
         codes = positions(problem.edge_types, dataset.edge_type.categories or ())
@@ -239,5 +244,5 @@ def _digest(prepared: Prepared) -> str:
             for part in (
                 (tensor.crow_indices(), tensor.col_indices(), tensor.values()) if is_sparse else [tensor]
             ):
-                checksum = zlib.crc32(part.contiguous().numpy(), checksum)
+                checksum = zlib.crc32(part.contiguous().numpy().data, checksum)
     return f"{checksum:08x}"

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fanin.atomic import reading_json, write_json
 from fanin.training.features import Encoding
-from fanin.training.objectives import Classes, Labels, Links, Objective, Values
+from fanin.training.objectives import Amounts, Classes, Labels, Links, Objective, Values
 
 PROBLEM_FILE = "problem.json"
 
@@ -36,6 +36,7 @@ class Problem:
     mean: list[float] = field(default_factory=list)
     """Of each real value, over the training rows."""
     deviation: list[float] = field(default_factory=list)
+    has_long_tail: bool = False
     weight_scale: float | None = None
     """What edge weights are multiplied by, if they are used."""
     edge_types: list[str] = field(default_factory=list)
@@ -54,8 +55,10 @@ class Problem:
     @property
     def objective(self) -> Objective:
         if self.kind == "real":
-            return Values(self.names, self.mean, self.deviation)
-        return {"classes": Classes, "multilabel": Labels, "links": Links}[self.kind](self.names)
+            return (Amounts if self.has_long_tail else Values)(self.names, self.mean, self.deviation)
+        if self.kind == "classes":
+            return Classes(self.names)
+        return (Links if self.kind == "links" else Labels)(self.names)
 
     @property
     def task(self) -> str:
