@@ -10,7 +10,7 @@ from fanin.io.dataset import Dataset
 
 @dataclass(frozen=True)
 class Edges:
-    index: np.ndarray
+    ends: np.ndarray
     listed: np.ndarray
     """For each, the position in the dataset of an edge that it came from."""
     weight: np.ndarray | None
@@ -62,7 +62,7 @@ def check_degrees(edges: Edges, node_ids: np.ndarray, locate: Callable[[int], st
     """GCN takes the root of each vertex's weighted degree, with its own loop or else one of weight 1."""
     if edges.weight is None or edges.weight.min(initial=0) >= 0:
         return
-    sources, destinations = edges.index
+    sources, destinations = edges.ends
     is_loop, loops = sources == destinations, np.ones(len(node_ids))
     loops[sources[is_loop]] = edges.weight[is_loop]
     degrees = loops + np.bincount(destinations, np.where(is_loop, 0, edges.weight), len(node_ids))

@@ -62,13 +62,13 @@ def prepare(
     weighted = model == "gcn" or (model is None and level != "graph")
     edges = listing.message_edges(dataset, directed, weighted, level != "link", visible)
     if target is not None and level == "node":
-        about["agreement"] = signals.agreement(edges.index, target, splits["train"])
+        about["agreement"] = signals.agreement(edges.ends, target, splits["train"])
     problem = Problem(
         level=level,
         features=Encoding(),
         directed=directed,
         nodes=dataset.num_nodes,
-        edges=edges.index.shape[1],
+        edges=edges.ends.shape[1],
         graphs=dataset.num_graphs,
         splits={name: len(rows) for name, rows in splits.items()},
         drawn_splits=[name for name in SPLITS if not len(given.get(name, ()))],
@@ -194,12 +194,12 @@ def _inputs(problem: Problem, dataset: Dataset, edges: listing.Edges) -> Inputs:
         further["edge_attr"] = problem.edge_features.encode(_edge_features(dataset))[edges.listed]
     if problem.level == "graph" and dataset.node_graph is not None:
         further["sizes"] = torch.from_numpy(np.bincount(dataset.node_graph, minlength=dataset.num_graphs))
-    return Inputs(x, torch.from_numpy(edges.index), **further)
+    return Inputs(x, torch.from_numpy(edges.ends), **further)
 
 
 def _node_features(problem: Problem, dataset: Dataset, edges: listing.Edges) -> Attributes:
     if problem.uses_degrees:
-        degrees = np.bincount(edges.index[1], minlength=dataset.num_nodes)
+        degrees = np.bincount(edges.ends[1], minlength=dataset.num_nodes)
         return Attributes(np.log(degrees + 2, dtype=np.float32)[:, None])
     features = dataset.node_features
     if len(dataset.node_types) > 1:
