@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import ctypes
 import gc
@@ -73,7 +74,9 @@ def trial(random: Random, options: Namespace) -> Counter:
     for step in range(options.steps):
         rows, edges = _graph_for(step, random, loader)
         x, scale = torch.randn(rows, _WIDTH), 1 + step / options.steps
-        out = model(x, fanin.Graph(edges, rows) if step % 2 else edges, scale)
+        # Left to themselves, layers run unfused on the smallest of these graphs.
+        with fanin.use_backend("llvm") if step % 3 else contextlib.nullcontext():
+            out = model(x, fanin.Graph(edges, rows) if step % 2 else edges, scale)
         if step % 101 == 1:
             plain.load_state_dict(model.state_dict())
             torch.testing.assert_close(out, plain(x, edges, scale), atol=1e-3, rtol=1e-3)
