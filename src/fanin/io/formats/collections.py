@@ -211,7 +211,7 @@ def _attributes(table: Table | None, count: int, may_be_codes: bool, stem: str =
     columns = range(table.layout.width)
     plain = table.plain_numbers(columns)
     values = _counted(table, np.stack([table.numbers(column, plain) for column in columns], axis=1), count)
-    is_whole = may_be_codes and bool((values % 1 == 0).all())
+    is_whole = may_be_codes and bool((np.abs(values) < 2**53).all() and (values % 1 == 0).all())
     if is_whole and (stem == "label" or (values.min() >= 0 and values.max() < _MOST_CODES)):
         coded = [Coded.of_integers(column) for column in values.astype(np.int64).T]
         return Attributes(columns=tuple(features.categories(f"{stem} {i}", c) for i, c in enumerate(coded)))
