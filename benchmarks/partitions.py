@@ -80,8 +80,8 @@ def memory(graph: Graph, parts: int, method: str) -> Record:
         "whole, %": 100 * many["peak"] / one["peak"],
     }
     for base in ("with torch", "with PyG"):
-        row[f"{base}, MiB"] = many[base]
-        row[f"above that {base}, %"] = 100 * (many["peak"] - many[base]) / (one["peak"] - one[base])
+        row[f"{base}, MiB"] = one[base]
+        row[f"above that {base}, %"] = 100 * (many["peak"] - one[base]) / (one["peak"] - one[base])
     return row
 
 

@@ -32,6 +32,7 @@ from fanin.training.settings import Settings
 from fanin.training.storage import is_worth_optimizing
 from fanin.training.tasks import PreparedTask
 
+_DEGREE_TO_COMPRESS = 6
 _log = logging.getLogger(__name__)
 
 
@@ -42,8 +43,11 @@ class ShardTask(NodeTask):
 
     def __init__(self, piece: Piece, problem: Problem, settings: Settings, device: torch.device) -> None:
         self.graph, node_data, edge_data = placed(piece, device)
-        if is_worth_optimizing(problem, settings, device):
-            # The parts were cut with their vertices already in a good order.
+        # The parts were cut with their vertices in a good order, which leaves only compression to gain.
+        if (
+            is_worth_optimizing(problem, settings, device)
+            and problem.edges >= _DEGREE_TO_COMPRESS * problem.nodes
+        ):
             self.graph = self.graph.optimize(order="ids")
         splits = {name: (node_data["split"] == code).nonzero().flatten() for code, name in enumerate(SPLITS)}
         inputs = Inputs(node_data["x"], piece.part.ends, **edge_data)
