@@ -101,7 +101,8 @@ def find_layout(
     reading = _Reading(lines, separator) if separator else _best_reading(source, lines)
     top, data = reading.header, reading.data
     if top and header is False:
-        top, data = None, [line for line in reading.lines if line.index >= top.index]
+        data = [line for line in reading.lines if line.index >= top.index]
+        top = None
     elif top is None:
         top, data = _other_header(reading, header, is_id)
     if top is None and not data:
