@@ -26,7 +26,7 @@ def check_rows(table: Table, columns: tuple[int, int], ends: Coded) -> None:
 def _check_repeated_header(table: Table, columns: tuple[int, int], ends: Coded) -> None:
     header = [table.names[column] for column in columns]
     if all(name in ends.texts for name in header):
-        is_header = ([ends.texts.index(name) for name in header] == ends.codes.T).all(axis=1)
+        is_header = np.equal(ends.codes.T, [ends.texts.index(name) for name in header]).all(axis=1)
         if is_header.any():
             problem = "the header is repeated; if that is an edge, pass --header"
             raise table.error(int(is_header.argmax()), problem)
