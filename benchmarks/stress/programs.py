@@ -31,6 +31,7 @@ _LOWERED = (
     ),
     (0.4, {f"{_LLVM}.tuning.GROUPED_DEGREE": 0, f"{_LLVM}.tuning.LONG_DEGREE": 0}),
     (0.4, {f"{_LLVM}.tuning._NEAR_BYTES": 0}),
+    (0.5, {f"{_LLVM}.tuning.STAGED_DEGREE": 0}),
     (0.4, {f"{_LLVM}.launch._SMALLEST_JOB": 32}),
     (0.3, {f"{_LLVM}.launch.SMALLEST_STREAMED": 0, f"{_LLVM}.products.SMALLEST_STREAMED": 0}),
     (0.5, {f"{_LLVM}.products._SMALLEST_PRODUCT": 0}),

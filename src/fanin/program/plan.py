@@ -60,6 +60,11 @@ class Sweep:
         return [node for node in in_order(far) if node.op in ("input", "degree") and node.domain < EDGE]
 
     @lazy
+    def first_unused(self) -> int:
+        """A buffer's number above all that it reads or writes."""
+        return 1 + max(node.attr.number for node in (*self.reads, *self.targets) if node.op == "input")
+
+    @lazy
     def scalars(self) -> list[Node]:
         return [node for node in self.nodes if node.op == "scalar"]
 

@@ -1,4 +1,4 @@
-"""The loops over edges that large graphs get: padded turns, several chains, and panels."""
+"""The loops over edges that large graphs get: padded turns, several chains, panels and stored messages."""
 
 import random
 
@@ -7,6 +7,7 @@ import torch
 
 import fanin
 from fanin.backends.llvm import tuning
+from fanin.backends.llvm.launch import SweepLaunch
 from tests.backends import examples
 from tests.backends.llvm.variants import variants_run
 from tests.backends.programs import random_case
@@ -68,3 +69,28 @@ def test_panels(monkeypatch, set_threads, shape):
     for threads in (1, 3):
         set_threads(threads)
         assert any(variant.packed for variant in assert_right(scaled_sum, edges, inputs))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 5)], ids=str)
+def test_messages_are_stored_first_on_a_dense_graph(monkeypatch, shape):
+    launched, call = [], SweepLaunch.__call__
+    monkeypatch.setattr(
+        SweepLaunch, "__call__", lambda self, *args: (launched.append(self.sweep), call(self, *args))
+    )
+    edges, inputs = (
+        random_edges(20, 20, 20 * tuning.STAGED_DEGREE),
+        examples.inputs(20, 20, shape, torch.float64),
+    )
+    assert_right(scaled_sum, edges, inputs)
+    assert launched[1].far_reads == launched[0].targets
+
+
+@pytest.mark.parametrize("width", [3, 47])
+def test_stored_messages_keep_the_digits_of_half_precision(width):
+    edges, x = (
+        random_edges(20, 20, 20 * tuning.STAGED_DEGREE),
+        examples.inputs(20, 0, (width,), torch.bfloat16)[0],
+    )
+    assert fanin.aggregate(edges, x.detach(), "max").equal(
+        PlainVertex(edges, 20).max(x.double()[edges[0]]).bfloat16()
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,10 +12,10 @@ from torch import Tensor
 from fanin.backends.llvm import products, tuning, wide_products
 from fanin.backends.llvm.arguments import reductions_of
 from fanin.backends.llvm.launch import SweepLaunch
-from fanin.backends.llvm.parts import Parts, parts_of
+from fanin.backends.llvm.parts import parts_of
+from fanin.backends.llvm.staging import staged
 from fanin.backends.plans import KernelBackend, Launch
 from fanin.graph import Graph
-from fanin.graph.shard import Local
 from fanin.native import jit, memory
 from fanin.program.plan import Sweep
 from fanin.program.program import Program
@@ -67,27 +67,37 @@ class LlvmBackend(KernelBackend):
             super().sum_over_rows(left, right, out)
 
 
-class _PartsLaunch:
-    """On many rows, narrow work for each vertex leaves the sweep, and runs across rows after it."""
+def _in_turn(sweep: Sweep, launches: Sequence[Launch]) -> Launch:
+    """Launches that together do a sweep, and pass values on in buffers numbered after its own."""
+    temporaries = [None] * (1 + len(reductions_of(sweep)))
 
-    def __init__(self, sweep: Sweep, parts: Parts, target: jit.Target) -> None:
-        self.sweep, self.parts, self.whole = sweep, parts, SweepLaunch(sweep, target)
-        self.launches = [SweepLaunch(parts.edges, target)] if parts.edges else []
-        self.launches.append(SweepLaunch(parts.vertices, target, across_rows=True))
-
-    def __call__(self, graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
-        rows = graph.num_destinations if isinstance(graph, Local) else graph.sizes[self.sweep.side]
-        if rows < tuning.MANY_ROWS:
-            self.whole(graph, buffers, scalars)
-            return
-        own = buffers[: self.parts.first_temporary] + [None] * len(reductions_of(self.sweep))
-        for launch in self.launches:
+    def run(graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> None:
+        own = buffers[: sweep.first_unused] + temporaries
+        for launch in launches:
             launch(graph, own, scalars)
-        for node in self.sweep.targets:
+        for node in sweep.targets:
             buffers[node.attr.number] = own[node.attr.number]
+
+    return run
+
+
+def _either(suits: Callable[[Graph], bool], special: Launch, usual: Launch) -> Launch:
+    return lambda graph, buffers, scalars: (special if suits(graph) else usual)(graph, buffers, scalars)
+
+
+def _in_parts(sweep: Sweep, target: jit.Target) -> Launch:
+    whole = SweepLaunch(sweep, target)
+    if (parts := parts_of(sweep, target)) is None:
+        return whole
+    launches = [SweepLaunch(parts.edges, target)] if parts.edges else []
+    launches.append(SweepLaunch(parts.vertices, target, across_rows=True))
+    return _either(functools.partial(tuning.has_many_rows, sweep), _in_turn(sweep, launches), whole)
 
 
 @functools.lru_cache(maxsize=1024)
 def _launch(sweep: Sweep, target: jit.Target) -> Launch:
-    parts = parts_of(sweep, target)
-    return SweepLaunch(sweep, target) if parts is None else _PartsLaunch(sweep, parts, target)
+    usual = _in_parts(sweep, target)
+    if (stages := staged(sweep)) is None:
+        return usual
+    special = _in_turn(sweep, [_in_parts(stage, target) for stage in stages])
+    return _either(functools.partial(tuning.repays_staging, stages[1]), special, usual)

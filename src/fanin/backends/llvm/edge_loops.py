@@ -64,15 +64,15 @@ class EdgeLoops(Frame):
         at_hand = [node for earlier in self.sweep.phases[:number] for node in earlier.kept]
         is_grouped = variant.turn or variant.groups_edges
         group, narrow = narrow_values(phase, at_hand, values, variant.turn) if is_grouped else (1, [])
-        count = min(variant.chains, _MOST_IN_CHAINS // max(len(sums), 1))
-        chains = [sums, *(self._accumulators(block, values, phase) for _ in range(1, count))]
+        copies = min(variant.chains, _MOST_IN_CHAINS // max(len(sums), 1))
+        chains = [sums, *(self._accumulators(block, values, phase) for _ in range(1, copies))]
 
         def turn(body: Block, first: str, size: int, live: Lanes | None = None) -> None:
             edges = [body.integer("add", first, i) for i in range(size)]
             all_places = [self._places(body, span, values, number, edge) for edge in edges]
-            if narrow and size > 1:
-                make_together(narrow, all_places, values)
             for i, (edge, places) in enumerate(zip(edges, all_places, strict=True)):
+                if narrow and size > 1 and i % group == 0:
+                    make_together(narrow, all_places[i : i + group], values)
                 places.enter(values)
                 own = chains[i % len(chains)]
                 before = [total.read(body) for total in own]

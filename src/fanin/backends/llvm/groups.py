@@ -30,7 +30,7 @@ class EdgePlaces(NamedTuple):
 
 
 def narrow_values(phase: Phase, at_hand: Sequence[Node], values: Values, turn: int) -> tuple[int, list[Node]]:
-    """How many edges to take at once unless `turn` says, and which values to make for them together."""
+    """How many edges of a `turn`, if there is one, to take at once, and which values to make together."""
     roots = [*(node.args[0] for node in phase.reductions), *(value for value, _ in phase.writes), *phase.kept]
     nodes = in_order(roots, stop=lambda node: node.op == "gather" or node in at_hand)
     narrow = [
@@ -39,11 +39,14 @@ def narrow_values(phase: Phase, at_hand: Sequence[Node], values: Values, turn: i
         if node.domain == EDGE
         and (node.op in OPERATIONS or node.op == "fold")
         and node not in at_hand
-        and values.extent(node) * (turn or 2) <= values.lanes
+        and values.extent(node) * 2 <= values.lanes
     ]
-    if all(node.op != "fold" and OPERATIONS[node.op].is_cheap for node in narrow):
+    costly = [node for node in narrow if node.op == "fold" or not OPERATIONS[node.op].is_cheap]
+    if not costly:
         return 1, []
-    return min(values.lanes // power_of_two(max(map(values.extent, narrow))), _LARGEST_GROUP), narrow
+    widest = power_of_two(max(map(values.extent, costly if turn else narrow)))
+    group = min(values.lanes // widest, turn or _LARGEST_GROUP)
+    return group, [node for node in narrow if values.extent(node) * group <= values.lanes]
 
 
 def make_together(nodes: Sequence[Node], edges: Sequence[EdgePlaces], values: Values) -> None:

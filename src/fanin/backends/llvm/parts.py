@@ -25,30 +25,23 @@ class Parts(NamedTuple):
 
     edges: Sweep | None
     vertices: Sweep
-    # The reductions pass from one to the other in buffers from this number on.
-    first_temporary: int
 
 
 def parts_of(sweep: Sweep, target: Target) -> Parts | None:
     """The sweep in parts, if the second is quicker with a row in each lane."""
     parts, lanes = _split(sweep), target.vector_bytes // sweep.dtype.itemsize
     by_row, across = _instructions(parts.vertices, lanes)
-    passed = [
-        node
-        for node in parts.vertices.reads
-        if node.op == "input" and node.attr.number >= parts.first_temporary
-    ]
+    passed = [node for node in parts.vertices.reads if node not in (*sweep.reads, *sweep.targets)]
     extra = _SECOND_PASS * bool(parts.edges) + sum(3 + node.size for node in passed)
     is_quicker = _ACROSS_ROWS_WEIGHT * across / lanes + extra < by_row
     return parts if is_quicker and across <= _LONGEST_KERNEL else None
 
 
 def _split(sweep: Sweep) -> Parts:
-    first = 1 + max(node.attr.number for node in (*sweep.reads, *sweep.targets) if node.op == "input")
     outputs = {value: buffer for value, buffer in sweep.writes if buffer.attr.dtype == sweep.dtype}
     stored = {
         node: outputs.get(node) or ir.load(number, node.domain, node.shape, sweep.dtype)
-        for number, node in enumerate(reductions_of(sweep), first)
+        for number, node in enumerate(reductions_of(sweep), sweep.first_unused)
     }
     loads = {
         node: ir.load(to.attr.number, node.domain, node.shape, sweep.dtype) for node, to in stored.items()
@@ -63,7 +56,7 @@ def _split(sweep: Sweep) -> Parts:
         (node, to) for node, to in stored.items() if node in outputs or loads[node] in vertices.reads
     )
     edges = dataclasses.replace(sweep, writes=writes, totals=()) if sweep.phases else None
-    return Parts(edges, vertices, first)
+    return Parts(edges, vertices)
 
 
 def _instructions(sweep: Sweep, lanes: int) -> tuple[int, int]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from fanin.backends.compressed import blocks_for
 from fanin.backends.llvm.arguments import Variant, reductions_of
 from fanin.backends.llvm.kernel import tiling_of
 from fanin.graph import Graph
+from fanin.graph.shard import Local
 from fanin.native.jit import Target
 from fanin.program.elementwise import OPERATIONS
 from fanin.program.ir import EDGE, Node
@@ -16,6 +18,23 @@ MANY_ROWS, MANY_EDGES = 1 << 12, 1 << 16
 GROUPED_DEGREE, LONG_DEGREE, PANELED_DEGREE = 8, 12, 128
 # What a panel may take of a core's cache, and the bytes of narrow rows that are read soonest unasked.
 PANEL_BYTES, _NEAR_BYTES = 640 << 10, 1 << 22
+# The same for storing messages first, up to so many bytes in a row and in all. Longer rows need more edges.
+STAGED_DEGREE, _STAGED_ROW_BYTES, _STAGED_BYTES = 24, 192, 1 << 24
+
+
+def has_many_rows(sweep: Sweep, graph: Graph) -> bool:
+    """A shard's halo does not count: its rows are run apart."""
+    return (graph.num_destinations if isinstance(graph, Local) else graph.sizes[sweep.side]) >= MANY_ROWS
+
+
+def repays_staging(sweep: Sweep, graph: Graph) -> bool:
+    """Whether the stored messages that `sweep` reads stay in the cache, and are each read often enough."""
+    # A shard would have to wait for its halo, and compressed sums read each message about once.
+    if graph.num_edges < MANY_EDGES or isinstance(graph, Local) or blocks_for(sweep, graph):
+        return False
+    size = _far_bytes(sweep, graph)
+    least_edges = STAGED_DEGREE * max(graph.sizes[1 - sweep.side], size // _STAGED_ROW_BYTES)
+    return size <= _STAGED_BYTES and graph.num_edges >= least_edges
 
 
 def for_edges(variant: Variant, sweep: Sweep, graph: Graph, target: Target) -> Variant:
