@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fanin.native import memory
+
 Directory = str | os.PathLike[str] | None
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -36,7 +38,7 @@ def allocate(model: Model, directory: Directory = None) -> Model:
 def empty(shape: tuple[int, ...], dtype: torch.dtype, directory: Directory) -> Tensor:
     size = math.prod(shape) * dtype.itemsize
     if directory is None or not size:
-        return torch.empty(shape, dtype=dtype, device="cpu")
+        return memory.empty(shape, dtype)
     _check_room(directory, size)
     with tempfile.TemporaryFile(dir=directory) as file:  # it lasts as long as its mapping
         mapped = np.memmap(file, np.uint8, "w+", shape=size)

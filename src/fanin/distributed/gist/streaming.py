@@ -118,9 +118,12 @@ class _Blocks:
         if x.layout is not torch.strided:
             return multiply(x.to(weight), weight)
         shape, rows = (len(x), len(weight)), max(self.max_values // x.shape[1], 1)
+        linear = functools.partial(F.linear, weight=weight)
+        if len(x) <= rows:
+            return pooled(linear, x.to(weight))
         out = memory.empty(shape, weight.dtype) if weight.is_cpu else weight.new_empty(shape)
         for run, place in zip(x.split(rows), out.split(rows), strict=True):
-            place.copy_(pooled(functools.partial(F.linear, weight=weight), run.to(weight)))
+            place.copy_(pooled(linear, run.to(weight)))
         return out
 
 

@@ -1,0 +1,1 @@
+"""Measurements of GIST: `python -m benchmarks.gist --help`."""
