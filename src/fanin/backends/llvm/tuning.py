@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fanin.backends.compressed import blocks_for
-from fanin.backends.llvm.arguments import Variant, reductions_of
+from fanin.backends.llvm.arguments import Variant
 from fanin.backends.llvm.kernel import tiling_of
 from fanin.graph import Graph
 from fanin.graph.shard import Local
@@ -52,12 +52,10 @@ def for_edges(variant: Variant, sweep: Sweep, graph: Graph, target: Target) -> V
 def _for_narrow_rows(variant: Variant, sweep: Sweep, graph: Graph, is_long: bool) -> Variant:
     # Values on edges count for less, since they are often read in sequence.
     read = _far_bytes(sweep, graph) + graph.num_edges * sum(map(_row_bytes, sweep.edge_buffers)) // 8
-    # In so short a loop, the processor itself looks many edges ahead.
-    is_one_sum = [node.attr[0] for node in reductions_of(sweep)] == ["sum"] and _is_light(sweep)
     return variant._replace(
         turn=8 if is_long else 4,
         chains=4 if is_long else 1,
-        prefetches=read > _NEAR_BYTES * (1 + is_one_sum),
+        prefetches=read > _NEAR_BYTES,
         skips_hubs=graph._swept_rows(sweep.side).hubs is not None,
         # Closing the gaps takes a copy, which must not be of a table that is mostly unread.
         is_gapless=graph.sizes[1 - sweep.side] <= graph.num_edges,
