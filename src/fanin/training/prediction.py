@@ -59,7 +59,7 @@ class Predictor:
             raise FileNotFoundError(
                 f"the run's own data cannot be read ({where}); name the DATA to predict on"
             )
-        path = own if path is None else path
+        path = str(own) if path is None else os.fspath(path)
         if os.path.abspath(path) != own:
             stored = {name: value for name, value in stored.items() if name in _OF_ANY_FILE}
         if "features" in options:  # a table of labels may hold features too, which these replace
