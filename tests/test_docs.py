@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import api
+
 ROOT = Path(__file__).resolve().parents[1]
 FENCE = re.compile(r"^(?P<indent> *)```python\n(?P<code>.*?)^(?P=indent)```", re.MULTILINE | re.DOTALL)
 
@@ -41,3 +43,9 @@ def test_relative_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_reference_is_current_and_describes_every_name():
+    page = api.page()
+    assert api.PAGE.read_text("utf-8") == page, "run: python -m tests.api"
+    assert [line for line in page.splitlines() if line.endswith("|  |")] == []

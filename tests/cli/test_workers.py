@@ -20,7 +20,7 @@ EXACT = "--float64 --epochs 4 --hidden 8 --json"
 RUNS = {
     "block": ("communities", "--method block"),
     "hypergraph": ("communities --model sage --directed", "--method hypergraph"),
-    "attention": ("communities --model gat --dropout 0", ""),
+    "attention": ("communities --model gat", ""),
     "ggnn": ("communities --model ggnn --directed", ""),
     "weighted regression": ("tables --label-column rent --ignore a --ignore b --label-kind real", ""),
     "multilabel": ("tables --label-column a --label-column b --ignore rent", ""),

@@ -1,5 +1,4 @@
 import json
-import sys
 from dataclasses import replace
 
 import pytest
@@ -139,9 +138,3 @@ def test_the_plot_draws_the_scaling_rows(analysis, tmp_path):
     assert line.get_xydata().tolist() == [[row.lanes, base / row.unsplit_seconds] for row in analysis.scaling]
     assert "projected" in axes.get_title()
     assert (tmp_path / "lanes.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_the_missing_extra_is_named(analysis, monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    with pytest.raises(ModuleNotFoundError, match=r"matplotlib is not installed .*fanin\[plot\]"):
-        traffic.plot_scaling(analysis)

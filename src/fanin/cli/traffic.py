@@ -5,8 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fanin.extras import require
-
 _OPTIONS = ("lanes", "orders", "split_above")
 
 
@@ -52,7 +50,9 @@ def describe(result: dict[str, Any]) -> str:
 
 
 def _check_plot(file: Path) -> None:
-    formats = require("matplotlib.backend_bases", "plot").FigureCanvasBase.get_supported_filetypes()
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    formats = FigureCanvasBase.get_supported_filetypes()
     if file.suffix[1:].lower() not in formats:
         raise ValueError(f"--plot {file} must end in the name of a format, such as .png, .svg or .pdf")
     if not file.parent.is_dir():

@@ -5,9 +5,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from fanin.graph import Graph
-from fanin.nn.dropout import drop
+from fanin.nn.dropout import drop, row_ids
 from fanin.nn.ggnn import GGNN
 from fanin.nn.linear import multiply
+from fanin.nn.models import check_stack
 from fanin.nn.views import gathered
 
 
@@ -30,11 +31,7 @@ class GGNNStack(nn.Module):
         num_edge_types: int = 1,
     ) -> None:
         super().__init__()
-        if num_layers < 1:
-            raise ValueError(f"num_layers must be at least 1, got {num_layers}")
-        for name, rate in (("dropout", dropout), ("input_dropout", input_dropout)):
-            if not 0 <= rate < 1:
-                raise ValueError(f"{name} must be at least 0 and below 1, got {rate}")
+        check_stack(num_layers, dropout, input_dropout)
         self.dropout, self.input_dropout = dropout, input_dropout
         self.input_map = nn.Linear(in_channels, hidden_channels)
         self.ggnn = GGNN(hidden_channels, num_layers, directed=directed, num_edge_types=num_edge_types)
@@ -47,7 +44,7 @@ class GGNNStack(nn.Module):
 
         Over a batch's `layers`, it gives a row for each seed.
         """
-        ids = getattr(graph, "nodes", None)  # a shard's rows are dropped as in the whole graph
+        ids = row_ids(graph)
         x = drop(gathered(x), self.input_dropout * self.training, ids)
         h = self.ggnn.states(multiply(x, self.input_map.weight) + self.input_map.bias, graph, edge_type)
         return self.output_map(drop(h, self.dropout * self.training, ids))

@@ -15,6 +15,14 @@ from fanin.nn.pooled import pooled
 from fanin.nn.views import gathered
 
 
+def check_stack(num_layers: int, dropout: float, input_dropout: float) -> None:
+    if num_layers < 1:
+        raise ValueError(f"num_layers must be at least 1, got {num_layers}")
+    for name, rate in (("dropout", dropout), ("input_dropout", input_dropout)):
+        if not 0 <= rate < 1:
+            raise ValueError(f"{name} must be at least 0 and below 1, got {rate}")
+
+
 class LayerStack(nn.Module, ABC):
     """`num_layers` layers with a ReLU and dropout between each two.
 
@@ -32,11 +40,7 @@ class LayerStack(nn.Module, ABC):
         input_dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        if num_layers < 1:
-            raise ValueError(f"num_layers must be at least 1, got {num_layers}")
-        for name, rate in (("dropout", dropout), ("input_dropout", input_dropout)):
-            if not 0 <= rate < 1:
-                raise ValueError(f"{name} must be at least 0 and below 1, got {rate}")
+        check_stack(num_layers, dropout, input_dropout)
         self.dropout = dropout
         self.input_dropout = input_dropout
         widths = [in_channels, *[hidden_channels] * (num_layers - 1), out_channels or hidden_channels]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from fanin.extras import require
 from fanin.traffic.analysis import Analysis
 from fanin.traffic.machines import UPDOWN
 
@@ -19,7 +18,9 @@ _CURVES = {
 
 def plot_scaling(analysis: Analysis, file: str | os.PathLike[str] | None = None) -> Any:
     """A Matplotlib figure, also saved to `file` in the format that its suffix names."""
-    figure = require("matplotlib.figure", "plot").Figure(figsize=(6.4, 4.2), layout="constrained")
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.4, 4.2), layout="constrained")
     axes, rows = figure.subplots(), analysis.scaling
     lanes, base = [row.lanes for row in rows], rows[0].split_seconds
     axes.loglog(lanes, [count / lanes[0] for count in lanes], "--", color="gray", label="linear")

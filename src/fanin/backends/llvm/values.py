@@ -256,7 +256,8 @@ class Values:
             return Lanes.of_scalar(block, "i64", str(word)).convert("trunc", "i32")
 
         if (node, ()) not in place.known:
-            seed, edge = self.shared.block.read("i64", self.shared.locate(node.args[0]).start), self.edge_id()
+            home = self.shared if node.args[0].domain == SHARED else place
+            seed, edge = home.block.read("i64", home.locate(node.args[0]).start), self.edge_id()
             high = low(block.integer("add", block.integer("ashr", seed, 32), block.integer("ashr", edge, 32)))
             key = mix(mix(low(block.integer("xor", edge, seed))).binary("add", high))
             place.known[node, ()] = key.binary(

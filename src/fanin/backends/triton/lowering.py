@@ -175,7 +175,9 @@ class _Lowering:
             case "scalar":
                 return given(f"scalar{self.sweep.scalars.index(node)}")
             case "random":
-                return _random(Access(self.pointers[node.args[0]], 0, Place(), Index()).read(), index)
+                (seed,) = node.args
+                place, stride = self._place(seed, vertex), self.strides[seed] if seed.domain == EDGE else 0
+                return _random(Access(self.pointers[seed], stride, place, Index()).read(), index)
             case "gather":
                 return self._value(node.args[0], index, _NEAR if node.attr == self.sweep.side else _FAR)
             case "reduce":

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fanin.graph.edge_positions import renaming
+from fanin.graph.shard import Shard
 from fanin.program import ir
 from fanin.program.ir import EDGE, SHARED, Node, apply, where
 from fanin.program.tracing.pointwise import only_numbers, operation, pointwise, unary
@@ -109,7 +111,9 @@ def _dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = 
         return input
     if not 0 < p <= 1 or floating(input).node.domain != EDGE:
         raise Unfusable
-    seed = input.trace.load(torch.randint(1 << 62, (), device=input.device), SHARED)
+    key, graph = torch.randint(1 << 62, (), device=input.device), input.trace.extent._graph
+    # The hash starts from the seed xor the edge's position, so a shard drops what the whole graph would.
+    seed = input.trace.load(*((key ^ renaming(graph), EDGE) if isinstance(graph, Shard) else (key, SHARED)))
     draw = ir.random(seed, input.node.shape)
     return _activation(
         lambda x, p, gain: x * where(draw < p, 0.0, gain), inplace, input, p, 1 / (1 - p) if p < 1 else 0
