@@ -112,9 +112,7 @@ def serve(suite: str, name: str, threads: int, memory_cap: int) -> None:
         if name == FANIN:  # or its idle buffers would count in the next case's memory
             gc.collect()
             sys.modules["fanin"].empty_cache()
-        print(
-            json.dumps(answer | {"imported_bytes": imported, "idle_bytes": resident_bytes()}), file=answers
-        )
+        print(json.dumps(answer | {"imported_bytes": imported, "idle_bytes": resident_bytes()}), file=answers)
 
 
 if __name__ == "__main__":

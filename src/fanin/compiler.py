@@ -60,6 +60,7 @@ class _Runner:
                 "torch.jit.trace, torch.export and fake tensors cannot see into Fanin's kernels; "
                 "use fanin.restore(model) for plain PyG"
             )
+        autograd.refuse_transforms()  # before the edges are read, which a transform would wrap
         extent = Extent(graph)
         obstacle = self.obstacles.get(self._owner(args)) if self.obstacles else None
         while True:

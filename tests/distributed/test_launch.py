@@ -137,7 +137,7 @@ def test_a_slow_rank_is_not_taken_for_dead(tmp_path):
 
 
 SCRIPT = """
-import ctypes, os, pathlib, sys
+import ctypes, os, pathlib, signal, sys
 from fanin.distributed import launch
 
 def stall():
@@ -145,6 +145,7 @@ def stall():
     ctypes.PyDLL(None).sleep(1000)
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     launch(stall, 1)
 """
 

@@ -20,17 +20,21 @@ def run(
 ) -> Sequence[Tensor]:
     """The program's outputs, given the tensors that it picks its inputs from."""
     inputs = _checked(program, graph, tensors)
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        raise NotImplementedError(
-            "Fanin does not support torch.func transforms or forward-mode derivatives; use "
-            "torch.autograd.grad, or fanin.restore(model) for plain PyG"
-        )
+    refuse_transforms()
     if torch.is_grad_enabled():
         wanted = tuple([tensor.requires_grad for tensor in inputs])
         if True in wanted:
             derivative = program.derivative(wanted)
             return _apply((backend, derivative, graph, scalars), *inputs)[: derivative.visible]
     return backend.run(program, graph, inputs, scalars)
+
+
+def refuse_transforms() -> None:
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        raise NotImplementedError(
+            "Fanin does not support torch.func transforms or forward-mode derivatives; use "
+            "torch.autograd.grad, or fanin.restore(model) for plain PyG"
+        )
 
 
 def _checked(program: Program, graph: Graph, tensors: Sequence[Any]) -> list[Tensor]:
