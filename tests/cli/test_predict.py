@@ -156,3 +156,52 @@ def test_a_run_of_format_version_1_still_predicts_and_resumes(capsys):
     command(capsys, "predict run data --id p10 --id p11 --out x.csv")
     assert [float(row["score_red"]) for row in read("x.csv")] == pytest.approx([0.7153, 0.3858], abs=1e-4)
     assert command(capsys, "train data --resume run --epochs 11")["resumed_after"] == 10
+
+
+@pytest.mark.parametrize(
+    ("task", "outs"),
+    [("classification", ["labels.csv", "embeddings.csv --embeddings"]), ("link", ["new_links.parquet"])],
+)
+def test_results_beside_the_data_do_not_become_data(capsys, task, outs):
+    write_people("data")
+    Path("data/edges.csv").rename("data/friends.csv")
+    before = command(capsys, f"train data --task {task} --epochs 1 --out run")["detected"]
+    for out in outs:
+        command(capsys, f"predict run --out data/{out}")
+    after = command(capsys, "info data --quick")["detected"]
+    assert after.pop("unused files").split(", ") == sorted(out.split()[0] for out in outs)
+    assert after == before
+
+
+def test_labels_never_get_in_the_way_of_predicting(capsys, caplog):
+    write_people("data", features=False)
+    write("data/people.csv", [("id", "label"), *zip(NAMES, [*range(12)] * 4 + ["other"] * 2, strict=False)])
+    command(capsys, "train data --epochs 1 --out run")
+    assert command(capsys, "predict run --out out.csv")["rows"] == 60 and not caplog.text
+
+
+def test_edge_types_in_another_letter_case(capsys):
+    write_people("data", features=False)
+    for name, spell in (("edges", str.lower), ("loud", str.upper)):
+        edges = [(NAMES[a], NAMES[b], spell(("knows", "likes")[a % 2])) for a, b in FRIENDS]
+        write(f"{name}.csv", [("from", "to", "type"), *edges])
+    command(capsys, "train edges.csv --labels data/people.csv --model ggnn --hidden 4 --epochs 1 --out run")
+    command(capsys, "predict run --out own.csv")
+    command(capsys, "predict run loud.csv --out other.csv")
+    assert read("own.csv") == read("other.csv")
+
+
+def test_pairs_with_no_header_in_a_graph_of_two_types(capsys):
+    words = [a + b for a in "abcde" for b in "vwxyz"]
+    write(
+        "likes.csv", [("user", "item"), *((words[i], words[(i * k) % 20]) for i in range(25) for k in (1, 3))]
+    )
+    command(capsys, "train likes.csv --relation user:likes:item=likes.csv --epochs 1 --out run")
+    pairs = [("ez", "dv"), *(("av", word) for word in words[:6])]
+    write("pairs.csv", pairs)
+    command(capsys, "predict run --pairs pairs.csv --out out.csv")
+    found = [(row["source"], row["target"], row["target_type"]) for row in read("out.csv")]
+    assert found == [(*pair, "item") for pair in pairs]
+    write("pairs.csv", [("nobody", "dv"), *pairs])
+    assert main(["predict", "run", "--pairs", "pairs.csv", "--out", "out.csv"]) == 1
+    assert "pairs.csv, line 1" in capsys.readouterr().err

@@ -180,3 +180,15 @@ AGES = "id,age\n" + "".join(f"{node},{node}.5\n" for node in range(3))
 def test_bad_joins_are_refused(tmp_path, files, message):
     with pytest.raises(ValueError, match=message):
         read_files(tmp_path, files)
+
+
+@pytest.mark.parametrize("labels", [{"id": "red", "ann": "blue"}, {"id": [0.5], "ann": [1.5]}])
+def test_a_vertex_may_be_called_id(tmp_path, labels):
+    rows = "".join(f"{key},{str(label).strip('[]')}\n" for key, label in labels.items())
+    files = {"edges.csv": "source,target\nid,ann\n", "labels.csv": f"id,team\n{rows}"}
+    assert labels_of(read_files(tmp_path, files)) == labels
+
+
+def test_a_column_of_labels_needs_a_table(tmp_path):
+    with pytest.raises(ValueError, match="'team'; name its file with --labels"):
+        read_files(tmp_path, EDGES, label_column="team")

@@ -129,3 +129,40 @@ def test_a_row_for_each_of_several_labels(tmp_path):
         read_files(tmp_path, files)
     values = read_files(tmp_path, files, label_kind="multilabel").target.values
     np.testing.assert_array_equal(values, [[1, 1], [0, 1], [NAN, NAN]])
+
+
+def read_table(folder, header, rows):
+    edges = "source,target\n" + "".join(f"n{i},n{i + 1}\n" for i in range(len(rows) - 1))
+    nodes = f"id,{header}\n" + "".join(f"n{i},{row}\n" for i, row in enumerate(rows))
+    return read_files(folder, {"edges.csv": edges, "labels.csv": nodes})
+
+
+@pytest.mark.parametrize("classes", [["007", "010"], ["+44", "+49"], ["-2", "-1", "0", "1"]])
+def test_classes_come_back_as_they_were_spelled(tmp_path, classes):
+    assert read_table(tmp_path, "label", classes * 2).target.names == classes
+
+
+def test_minus_one_beside_zero_and_one_gets_a_warning(tmp_path, caplog):
+    assert read_table(tmp_path, "label", [-1, 0, 1]).target.names == ["0", "1"]
+    assert "-1 counts as unlabelled" in caplog.text
+
+
+def test_negative_whole_numbers_are_measurements(tmp_path):
+    assert read_table(tmp_path, "degrees", [*range(-30, 10)] * 3).target.kind == "real"
+
+
+def test_classes_beside_a_label_that_is_a_name(tmp_path):
+    rows = [f"Person {i},{i % 2},{i % 5}" for i in range(30)]
+    assert read_table(tmp_path, "Label,class,age", rows).target.columns == ("class",)
+
+
+def test_a_split_column_whose_training_rows_come_late(tmp_path):
+    rows = [f"{i % 2},{'test' if i < 400 else 'train'}" for i in range(500)]
+    dataset = read_table(tmp_path, "label,partition", rows)
+    assert {name: len(rows) for name, rows in dataset.splits.items()} == {"train": 100, "test": 400}
+
+
+def test_flags_of_splits(tmp_path):
+    assert list(read_table(tmp_path, "label,train,test", ["a,t,f", "b,N,Y"]).splits) == ["train", "test"]
+    with pytest.raises(ValueError, match="line 3: test 'ja'"):
+        read_table(tmp_path, "label,train,test", ["a,1,0", "b,0,ja"])

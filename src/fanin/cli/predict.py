@@ -88,7 +88,7 @@ def _table(arguments: argparse.Namespace, predictor: Predictor, dataset: Dataset
     if arguments.embeddings:
         return "embeddings", predictor.embeddings(dataset, arguments.id)
     if arguments.pairs:
-        return "scores of pairs", predictor.pair_scores(dataset, _read_pairs(arguments.pairs, dataset))
+        return "scores of pairs", predictor.pair_scores(dataset, _read_pairs(arguments, dataset))
     if arguments.top or predictor.problem.level == "link":
 
         def progress(blocks: range) -> Any:
@@ -98,17 +98,30 @@ def _table(arguments: argparse.Namespace, predictor: Predictor, dataset: Dataset
     return "predictions", predictor.labels(dataset, arguments.id)
 
 
-def _read_pairs(file: Path, dataset: Dataset) -> np.ndarray:
-    from fanin.io import read_dataset
+def _read_pairs(arguments: argparse.Namespace, dataset: Dataset) -> np.ndarray:
+    from fanin.io import Options, read_dataset
+    from fanin.io.sources import Source
+    from fanin.io.tables.table import Table
     from fanin.training.features import positions
     from fanin.training.preparing import vertex_keys
 
-    listed = read_dataset(file, weight_column="none", type_column="none")
-    pairs = positions(vertex_keys(dataset), listed.node_ids)[listed.edge_index]
+    file, keys = arguments.pairs.expanduser(), vertex_keys(dataset)
+    options = {name: value for name, value in reading.options(arguments).items() if name == "encoding"}
+    if file.is_file() and not Source.at(file).is_archive:
+        # Among the graph's ids, a first pair cannot be mistaken for a header.
+        is_id = {*keys, *dataset.node_ids}.__contains__
+        if not Table(Source.at(file), Options(**options), is_id=is_id).has_header:
+            options["header"] = False
+    listed = read_dataset(file, weight_column="none", type_column="none", **options)
+    pairs = positions(keys, listed.node_ids)[listed.edge_index]
+    if len(dataset.relations) == 1 and (pairs < 0).all():  # which says the type of each end
+        for end, kind in enumerate(dataset.relations[0][::2]):
+            pairs[end] = positions(keys, f"{kind}:" + listed.node_ids)[listed.edge_index[end]]
     if (pairs < 0).any():
         edge, end = divmod(int((pairs.T < 0).argmax()), 2)
         unknown = listed.node_ids[listed.edge_index[end, edge]]
-        raise ValueError(f"{listed.locate_edge(edge)}: {unknown!r} is not a vertex of the graph")
+        hint = f"; write ids as TYPE:ID, such as {keys[0]!r}" * (len(dataset.relations) > 1)
+        raise ValueError(f"{listed.locate_edge(edge)}: {unknown!r} is not a vertex of the graph{hint}")
     return pairs
 
 

@@ -32,6 +32,7 @@ def described(path: str, options: dict[str, Any], dataset: Dataset) -> dict[str,
         "options": options | files,
         "detected": dataset.detected,
         "unlabelled": dataset.target is None,
+        "label_columns": list(dataset.target.columns) if dataset.target else [],
     }
 
 

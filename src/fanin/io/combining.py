@@ -1,14 +1,17 @@
 """Making one list of edges out of several, or out of a list and its mirror image."""
 
 import itertools
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from fanin.io import features
+from fanin.io import features, names
 from fanin.io.dataset import SPLITS, Attributes, Column, Dataset
 from fanin.io.tables.coded import Coded, joined
+
+_log = logging.getLogger(__name__)
 
 
 def mirrored(dataset: Dataset, is_undirected: np.ndarray | bool = True, sign: int = 1) -> Dataset:
@@ -73,6 +76,22 @@ def concatenated(parts: Sequence[Dataset], node_ids: np.ndarray, edge_index: np.
         splits,
         locate,
     )
+
+
+def with_types_merged(dataset: Dataset, where: object) -> Dataset:
+    """Edge types that differ only in letter case are one, as classes are."""
+    if (types := dataset.edge_type) is None or types.categories is None:
+        return dataset
+    spellings: dict[str, list[str]] = {}
+    for text in types.categories:
+        spellings.setdefault(names.folded(text), []).append(text)
+    if not (several := [texts for texts in spellings.values() if len(texts) > 1]):
+        return dataset
+    more = f", as do {len(several) - 1:,} more such sets" * (len(several) > 1)
+    _log.warning("%s: the edge types %s count as one%s", where, several[0], more)
+    coded = Coded(types.categories, types.values)
+    coded = coded.renamed(spellings[names.folded(text)][0] for text in coded.texts)
+    return replace(dataset, edge_type=Column(types.name, coded.codes, coded.texts))
 
 
 def _stacked(name: str, columns: Sequence[Column | None], parts: Sequence[Dataset]) -> Column:

@@ -8,7 +8,7 @@ import os
 import re
 from dataclasses import dataclass, field
 
-from fanin.io import labels, names, splits
+from fanin.io import labels, names, splits, writing
 from fanin.io.arrays import Arrays
 from fanin.io.formats.collections import lists_graphs
 from fanin.io.formats.matrices import GRAPH_KEYS
@@ -44,6 +44,12 @@ _WORDS = {
     "nodes": r"nodes?|nodelist|vertex|vertices",
 }
 _OUR_OUTPUT = re.compile(r"predict(ion|ed).*|(score|probability|embedding)(_.+|\d+)")
+# The headers that `fanin predict` writes.
+_PREDICTED = re.compile(
+    r"id,(type,)?(label,score,score_.+|label_(.+),score_\3(,.+)?|prediction(_.+)?)", re.DOTALL
+)
+_EMBEDDED = re.compile(r"id,(type,)?embedding_0(,embedding_\d+)*")
+_PROPOSED = re.compile(r"source,(source_type,)?target,(target_type,)?score")
 
 
 @dataclass
@@ -65,7 +71,7 @@ def discover(listing: Listing, options: Options) -> Found:
     standard = [source for source in files if source.name in STANDARD_FILES]
     is_standard = all(name in listing.files for name in STANDARD_FILES)
     by_role: dict[str, list[Source]] = {}
-    for source in standard if is_standard else files:
+    for source in standard if is_standard else _without_results(files, graph is not None, options):
         by_role.setdefault(_role(source, options), []).append(source)
 
     rivals = by_role.get("graph", [])
@@ -83,6 +89,34 @@ def discover(listing: Listing, options: Options) -> Found:
             if source.suffix.startswith((".xls", ".ods", ".csv", ".tsv")):
                 Table(source, options)
     return found
+
+
+def _without_results(files: list[Source], has_graph: bool, options: Options) -> list[Source]:
+    """What a model wrote beside its data must not pass for data, even as new_labels.csv or new_links.csv."""
+    kept, proposals = [], []
+    for source in files:
+        may_be_ours = source.suffix in writing.SUFFIXES and not source.name.startswith(
+            ("edges.", "features.")
+        )
+        table = _peek(source, options) if may_be_ours else None
+        header = ",".join(table.names) if table else ""
+        if table and _PROPOSED.fullmatch(header) and _are_chances(table.sample(table.layout.width - 1)):
+            proposals.append(source)
+        elif not (
+            _PREDICTED.fullmatch(header) or (_EMBEDDED.fullmatch(header) and "feat" not in source.name)
+        ):
+            kept.append(source)
+
+    def is_graph(source: Source) -> bool:
+        role = _role(source, options)
+        return role in ("graph", "part") or (role == "table" and _likeness_to_edges(source, options) > 1)
+
+    return kept + proposals if proposals and not (has_graph or any(map(is_graph, kept))) else kept
+
+
+def _are_chances(cells: list[str]) -> bool:
+    """With all the digits of a float64."""
+    return 2 * sum(bool(re.fullmatch(r"0\.\d{13,}|\d\.\d{12,}e-\d+", cell)) for cell in cells) > len(cells)
 
 
 def _role(source: Source, options: Options) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fanin.io import arrays, features, labels, names, splits
+from fanin.io import arrays, features, labels, leaks, names, splits
 from fanin.io.dataset import MISSING, SPLITS, Attributes, Target
 from fanin.io.formats.matrices import split_arrays
 from fanin.io.options import Options
@@ -65,7 +65,11 @@ def join(vertices: Vertices, sources: VertexSources, options: Options) -> Joined
     elif labelled and labelled not in described and labelled.table and labelled.free and options.wants_labels:
         unused = ", ".join(repr(labelled.table.names[column]) for column in labelled.free[:8])
         joined.detected["unused columns"] = f"{unused} of {labelled.source.file_name}; --features takes them"
-    _join_features(joined, described, vertices, options)
+    _join_features(joined, described, labelled, vertices, options)
+    if joined.target:
+        joined.features, copies = leaks.without_restatements(joined.features, joined.target)
+        if copies:
+            joined.detected["left out"] = f"{', '.join(map(repr, copies))}, for restating the labels"
     return joined
 
 
@@ -159,7 +163,9 @@ def _placed(target: Target, file: VertexFile, vertices: Vertices, options: Optio
     return replace(target, values=values)
 
 
-def _join_features(joined: Joined, files: list[VertexFile], vertices: Vertices, options: Options) -> None:
+def _join_features(
+    joined: Joined, files: list[VertexFile], labelled: VertexFile | None, vertices: Vertices, options: Options
+) -> None:
     # A copy of the labels among the features would give the answer away.
     taken = {names.simplified(name) for name in (joined.target.columns if joined.target else ())}
     answers = taken | ({"label", "labels"} if joined.target else set())
@@ -186,6 +192,7 @@ def _join_features(joined: Joined, files: list[VertexFile], vertices: Vertices, 
         if (
             absent
             and file.key != "row number"
+            and file is not labelled
             and joined.detected.get("labels", "").partition(",")[0] != file.source.file_name
         ):
             example = vertices.ids[np.argmax(rows < 0)]

@@ -15,6 +15,8 @@ from fanin.io.tables.table import Table
 
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+(e[-+]?\d+)?")
 _NUMBERED_LABEL = re.compile(r"(label|class|target|y)([\W_].+|\d+)", re.IGNORECASE)
+# A class such as 007 or +49 keeps its spelling.
+_CODE = re.compile(r"[0+][0-9]+")
 _TRUTH = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
 _FEW_CLASSES = 20
 _log = logging.getLogger(__name__)
@@ -35,7 +37,8 @@ def _usual_columns(table: Table, free: Sequence[int]) -> list[int]:
     # Beside an x, y is a coordinate.
     taken = [c for c in range(table.layout.width) if c not in free or ("x" in keys and c == keys.get("y"))]
     if (column := table.find("label", None, taken)) is not None:
-        return [] if _is_a_name(table, column) else [column]
+        others = [other for other in free if other != column]
+        return _usual_columns(table, others) if _is_a_name(table, column) else [column]
     prefixed = [column for column in free if _NUMBERED_LABEL.fullmatch(table.names[column])]
     return prefixed if len(prefixed) > 1 and all(_is_binary(table, column) for column in prefixed) else []
 
@@ -139,7 +142,7 @@ def _are_measurements(name: str, coded: Coded) -> bool:
     if None in wholes:
         return True
     distinct, last = len(wholes), max(filter(None, wholes), default=0)
-    if last <= distinct and rows >= 2 * distinct:
+    if last <= distinct and rows >= 2 * distinct and sum(number < 0 for number in filter(None, wholes)) < 2:
         return False
     if names.simplified(name) in ("label", "labels", "class", "category"):
         return distinct > max(_FEW_CLASSES, rows / 2)
@@ -184,12 +187,19 @@ def _label_sets(table: Table, coded: Coded, separator: str) -> tuple[np.ndarray,
 def _classes(table: Table, coded: Coded, minus_one_is_a_class: bool) -> tuple[np.ndarray, list[str]]:
     """Each row's class number and the classes' names, which are sorted so that row order does not matter."""
     keys = _class_keys(table, coded)
-    if not minus_one_is_a_class and set(keys) - {None} != {-1, 1}:
+    distinct = set(keys) - {None}
+    if not minus_one_is_a_class and distinct != {-1, 1} and -2 not in distinct:
         keys = [None if key == -1 else key for key in keys]
+        if distinct == {-1, 0, 1}:
+            _log.warning(
+                "%s: -1 counts as unlabelled; if it is a class, give the classes names", table.source
+            )
     spellings: dict[int | str, set[str]] = {}
     for key, text in zip(keys, coded.texts, strict=True):
         if key is not None:
-            spellings.setdefault(key, set()).add(text if isinstance(key, str) else str(key))
+            spellings.setdefault(key, set()).add(
+                text if isinstance(key, str) or _CODE.fullmatch(text) else str(key)
+            )
     for key, spelled in spellings.items():
         if len(spelled) > 1:
             _log.warning("%s: the labels %s count as one class", table.source, sorted(spelled))

@@ -2,8 +2,9 @@
 
 import codecs
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias, get_args
 
 from fanin.io.dataset import LabelKind
@@ -45,9 +46,9 @@ class Options:
     split_column: str | None = None
     """The column that says train, val or test, or "none"."""
     categorical: Sequence[str] = ()
-    """Feature columns whose numbers are names, such as postcodes. One that is absent is passed over."""
+    """Feature columns whose numbers are names, such as postcodes."""
     ignore: Sequence[str] = ()
-    """Columns that are not features. One that is absent is passed over."""
+    """Columns that are not features. Here and above, an absent one is an error if labels are wanted."""
     edge_features: bool = True
     """Whether an edge list's further columns are read."""
 
@@ -98,6 +99,27 @@ class Options:
         except LookupError:
             raise ValueError(f"there is no text encoding named {self.encoding!r}") from None
         assign("encoding", "utf-8" if name == "utf-8-sig" else self.encoding)
+
+    @cached_property
+    def _found(self) -> set[str]:
+        return set()
+
+    def without_labels(self) -> "Options":
+        """For some of the tables. The columns found in them count here too."""
+        options = replace(self, label_column=("none",))
+        vars(options)["_found"] = self._found
+        return options
+
+    def note_columns(self, has_column: Callable[[str], bool]) -> None:
+        """Every table calls this, so that `check_columns` knows which names none of them has."""
+        self._found.update(filter(has_column, (*self.ignore, *self.categorical)))
+
+    def check_columns(self) -> None:
+        """A mistyped name would leave a column among the features that may give the labels away."""
+        for flag in ("ignore", "categorical") if self.wants_labels else ():
+            if absent := [name for name in getattr(self, flag) if name not in self._found]:
+                advice = "; repeat the flag for each column" * ("," in absent[0])
+                raise ValueError(f"--{flag}: no table has a column named {absent[0]!r}{advice}")
 
     @property
     def wants_labels(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fanin.io import arrays, features, splits
+from fanin.io.combining import with_types_merged
 from fanin.io.dataset import Dataset
 from fanin.io.discovery import Found, discover
 from fanin.io.formats import collections, edge_list, matrices, metis, numbered, strays
@@ -28,7 +29,17 @@ def read_dataset(path: File, **options: Any) -> Dataset:
 
     Bad or ambiguous contents raise a `ValueError` that names the file and, where there is one, the line.
     """
-    given, path = Options(**options), Path(path).expanduser()
+    given = Options(**options)
+    dataset = _read(Path(path).expanduser(), given)
+    given.check_columns()
+    if given.label_column and given.wants_labels and dataset.target is None:
+        raise ValueError(
+            f"no table of vertices has a column named {given.label_column[0]!r}; name its file with --labels"
+        )
+    return dataset
+
+
+def _read(path: Path, given: Options) -> Dataset:
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
     file = None if path.is_dir() else Source.at(path)
@@ -53,7 +64,7 @@ def read_dataset(path: File, **options: Any) -> Dataset:
     else:
         dataset = edge_list.read_split_edges(found.graph, given)
         shown = ", ".join(source.file_name for _, source in sorted(found.graph.items()))
-    dataset = replace(dataset, detected={"graph": shown} | dataset.detected)
+    dataset = with_types_merged(replace(dataset, detected={"graph": shown} | dataset.detected), shown)
     dataset = _joined(
         dataset, shown if sizes else None, _named_sources(found.vertices, listing, given), given
     )

@@ -94,7 +94,7 @@ def heterogeneous(relations: Sequence[Relation], options: Options, find: Callabl
         is_labelled = sources.labels or (
             options.labels is None and not any(j.target for _, j in parts.values())
         )
-        own_options = options if is_labelled else replace(options, label_column=("none",))
+        own_options = options if is_labelled else options.without_labels()
         parts[name] = vertices, join(vertices, sources, own_options)
         for (i, side), codes in zip(sides, own_codes, strict=True):
             ends[i][side] = start + (codes if vertices.moved is None else vertices.moved[codes])

@@ -18,6 +18,10 @@ _SPLIT_OF_WORD = {
     **dict.fromkeys(("test", "testing"), 2),
     **dict.fromkeys((*map(names.simplified, MISSING_WORDS), "unlabeled", "unlabelled"), MISSING),
 }
+_FLAGS = {
+    **dict.fromkeys(("1", "true", "t", "yes", "y", "x"), True),
+    **dict.fromkeys(("0", "false", "f", "no", "n", "-", *MISSING_WORDS), False),
+}
 _log = logging.getLogger(__name__)
 
 
@@ -44,10 +48,16 @@ def split_columns(table: Table, free: Sequence[int], options: Options) -> list[i
 
 
 def _has_split_words(table: Table, column: int) -> bool:
-    found = {_SPLIT_OF_WORD.get(names.simplified(cell)) for cell in set(table.sample(column))}
+    found = _splits_among(table.sample(column))
+    if None not in found and 0 not in found:  # in a sorted table, the training rows may come late
+        found = _splits_among(table.texts(column).texts)
     if names.matches([table.names[column]], "split"):
         return bool(found & {0, 1, 2}) or found == {MISSING}
     return None not in found and 0 in found
+
+
+def _splits_among(cells: Sequence[str]) -> set[int | None]:
+    return {_SPLIT_OF_WORD.get(names.simplified(cell)) for cell in set(cells)}
 
 
 def read_splits(table: Table, columns: Sequence[int]) -> np.ndarray:
@@ -56,7 +66,10 @@ def read_splits(table: Table, columns: Sequence[int]) -> np.ndarray:
         masks = {}
         for column in columns:
             coded = table.texts(column)
-            is_set = [text.lower() in ("true", "yes", "x") or whole_number(text) == 1 for text in coded.texts]
+            is_set = [_FLAGS.get(text.lower(), _FLAGS.get(str(whole_number(text)))) for text in coded.texts]
+            if None in is_set:
+                row, _, text = coded.first([flag is None for flag in is_set])
+                raise table.error(row, f"{table.names[column]} {text!r} is not 1, 0, true, false or empty")
             split = split_in_name(re.sub("^is|mask$", "", names.simplified(table.names[column])))
             masks[split or 0] = np.array(is_set, bool)[coded.codes]
         return of_members(table.source, len(coded.codes), masks)

@@ -66,6 +66,8 @@ class Predictor:
             stored = {name: value for name, value in stored.items() if name != "labels"}
         encodings = [each for each in (self.problem.features, self.problem.edge_features) if each]
         texts = [column.name for each in encodings for column in each.columns if isinstance(column, Terms)]
+        # Labels are not read as such, and as numbers a column of them could be refused.
+        texts += [name for name in self.problem.source.get("label_columns", ()) if not name.isdecimal()]
         unlabelled = {"label_column": "none", "label_kind": None, "categorical": texts}
         return read_dataset(path, **stored | unlabelled | options)
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fanin.io.dataset import SPLITS, Attributes, Column, Dataset, Target
+from fanin.io.names import folded
 from fanin.training import edges as listing
 from fanin.training import signals
 from fanin.training.features import Encoding, positions
@@ -98,8 +99,9 @@ def inputs_of(problem: Problem, dataset: Dataset, model: str) -> Inputs:
     if model == "ggnn" and problem.edge_types:
         if dataset.edge_type is None:
             raise ValueError("the model was trained with edge types, and the data has none")
-        if new := set(dataset.edge_type.categories or ()) - set(problem.edge_types):
-            raise ValueError(f"the model was trained with no edge of the type {min(new)!r}")
+        if (codes := _type_codes(problem, dataset.edge_type)).min(initial=0) < 0:
+            new = (dataset.edge_type.categories or [])[codes.argmin()]
+            raise ValueError(f"the model was trained with no edge of the type {new!r}")
     if model != "gin":
         problem = dataclasses.replace(problem, edge_features=None)
     if weighted and dataset.edge_weight is None:
@@ -188,13 +190,19 @@ def _inputs(problem: Problem, dataset: Dataset, edges: listing.Edges) -> Inputs:
         )
         further["edge_weight"] = torch.from_numpy(weight)
     if problem.edge_types and dataset.edge_type is not None:
-        codes = positions(problem.edge_types, dataset.edge_type.categories or ())
+        codes = _type_codes(problem, dataset.edge_type)
         further["edge_type"] = torch.from_numpy(codes[dataset.edge_type.values[edges.listed]])
     if problem.edge_features is not None:
         further["edge_attr"] = problem.edge_features.encode(_edge_features(dataset))[edges.listed]
     if problem.level == "graph" and dataset.node_graph is not None:
         further["sizes"] = torch.from_numpy(np.bincount(dataset.node_graph, minlength=dataset.num_graphs))
     return Inputs(x, torch.from_numpy(edges.ends), **further)
+
+
+def _type_codes(problem: Problem, types: Column) -> np.ndarray:
+    """The model's number for each of the column's types, in any letter case, or -1."""
+    exact = positions(problem.edge_types, given := types.categories or ())
+    return np.where(exact < 0, positions(map(folded, problem.edge_types), map(folded, given)), exact)
 
 
 def _node_features(problem: Problem, dataset: Dataset, edges: listing.Edges) -> Attributes:

@@ -53,8 +53,10 @@ def describe(result: dict[str, Any]) -> str:
 
 def _read(detected: dict[str, str]) -> str:
     """What was taken for what, so that a wrong guess is seen."""
-    keys = ("graph", "features", "labels", "unused columns", "unused files")
-    return f"\n{'':<12}".join(f"{key}: {detected[key]}" for key in keys if key in detected)
+    roles = ("graph", "features", "labels", "left out", "unused columns", "unused files")
+    # With vertex types, a key is such as "labels of paper".
+    keys = [key for role in roles for key in detected if key.partition(" of ")[0] == role]
+    return f"\n{'':<12}".join(f"{key}: {detected[key]}" for key in keys)
 
 
 def _features(result: dict[str, Any]) -> str:

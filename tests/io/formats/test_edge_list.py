@@ -106,8 +106,6 @@ def test_konect(tmp_path):
         ("a b 1\nb c 1e39\n", "line 2: the weight is 1e39"),
         ("a,b,heavy\nb,c,1\nc,a,2\n", "line 1: column 3 'heavy' is not a number"),
         ("source,target,type\na,b,r\nb,c,\n", "line 3: the edge has no type"),
-        ("# Nodes: 3 Edges: 3\n1 2\n2 3\n", "line 3: .*truncated"),
-        ("% asym unweighted\n% 3 3 3\n1 2\n", "line 3: .*truncated"),
         ("% asym unweighted\n% 1 9999999999 9999999999\n1 2\n", "the limit is"),
         ("source,target\n", "no edges"),
     ],
@@ -145,3 +143,40 @@ def test_parquet(tmp_path):
         read_dataset(folder / "gap.parquet")
     with pytest.raises(ValueError, match=r"cut.parquet: not a complete"):
         read_file(tmp_path, (folder / "gap.parquet").read_bytes()[:-9], "cut.parquet")
+
+
+def test_types_ignore_letter_case_across_files(tmp_path, caplog):
+    files = {"train.txt": "a\tKnows\tb\nb\tlikes\tc\nc\tknows\ta\n", "test.txt": "a\tKNOWS\tc\nc\tlikes\tb\n"}
+    types = read_files(tmp_path, files).edge_type
+    assert [types.categories[code].lower() for code in types.values[:2]] == ["knows", "likes"]
+    assert types.values.tolist() == [0, 1, 0, 0, 1] and "count as one" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["# Nodes: 3 Edges: 3\n1 2\n2 3\n", "% asym unweighted\n% 3 3 3\n1 2\n"])
+def test_fewer_edges_than_promised_pass_only_in_an_extract(tmp_path, caplog, text):
+    assert edges_of(read_file(tmp_path, text))[0] == ("1", "2") and "promises more" in caplog.text
+    for name, contents in (("edges.txt", text), ("edges.csv", text[:-1])):
+        with pytest.raises(ValueError, match=r"line 3: .*truncated.*delete that comment"):
+            read_file(tmp_path, contents, name)
+
+
+def test_users_and_items_that_share_ids_have_two_readings(tmp_path):
+    text = "userId,movieId\n1,1\n2,1\n"
+    with pytest.raises(ValueError, match=r"--relation 'userId:to:movieId=edges\.csv'"):
+        read_file(tmp_path, text)
+    assert read_file(tmp_path, text, relations="userId:to:movieId=edges.csv").num_nodes == 3
+    assert read_file(tmp_path, text, source_column="userId", target_column="movieId").num_nodes == 2
+
+
+@pytest.mark.parametrize("text", ["source,target\na,# 1\n# 1,b\n", "source target\na %\n% b\n"])
+def test_a_row_is_not_lost_as_a_comment(tmp_path, text):
+    with pytest.raises(ValueError, match="line 3: could be a comment"):
+        read_file(tmp_path, text)
+
+
+@pytest.mark.parametrize(("column", "option"), [("weight", "weight_column"), ("type", "type_column")])
+def test_a_bad_column_can_be_left_out_as_its_error_says(tmp_path, column, option):
+    text = f"source,target,{column}\na,b,1\nb,c,\n"
+    with pytest.raises(ValueError, match=f"line 3: .*--{column}-column none"):
+        read_file(tmp_path, text)
+    assert read_file(tmp_path, text, **{option: "none"}).num_edges == 2

@@ -1,8 +1,9 @@
 """Edge lists and triples in tables, with what SNAP, KONECT and Gephi add to them."""
 
+import contextlib
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from fanin.io import features, limits, splits
 from fanin.io.combining import concatenated, mirrored
 from fanin.io.dataset import SPLITS, Attributes, Column, Dataset
 from fanin.io.formats.edge_columns import DIRECTIONS, EdgeColumns, find_columns
-from fanin.io.formats.strays import check_rows
+from fanin.io.formats.strays import check_rows, check_sides
 from fanin.io.options import Options
 from fanin.io.sources import Source
 from fanin.io.tables.coded import Coded, as_objects, counting, joined
@@ -34,6 +35,8 @@ def read_edge_list(source: Source, options: Options) -> tuple[Dataset, bool]:
         raise ValueError(f"{source}: the file lists no edges")
     if options.header is None and not ends.is_numeric:
         check_rows(table, (columns.source, columns.target), ends)
+    if options.header is None and options.source_column is None and not options.relations:
+        check_sides(table, (columns.source, columns.target), ends)
     dataset = _with_attributes(Dataset(as_objects(ends.texts), ends.codes), table, columns, options)
     dataset = _with_claims(dataset, source, preamble, konect)
 
@@ -88,18 +91,29 @@ def _with_attributes(dataset: Dataset, table: Table, columns: EdgeColumns, optio
             "%s: the columns %s are not used", table.source, [table.names[c] for c in columns.others]
         )
     weight, kind = (None if c is None or _is_empty(table, c) else c for c in (columns.weight, columns.type))
+    with _avoidable("--weight-column none"):
+        weights = None if weight is None else read_weights(table, weight)
+    with _avoidable("--type-column none"):
+        types = None if kind is None else _types(table, kind)
+    with _avoidable("--no-edge-features"):
+        further = features.feature_columns(table, others * options.edge_features, options)
+        row_splits = splits.read_splits(table, split_columns) if has_splits else None
     return replace(
         dataset,
-        edge_weight=None if weight is None else read_weights(table, weight),
-        edge_type=None if kind is None else _types(table, kind),
-        edge_features=Attributes(
-            columns=features.feature_columns(table, others * options.edge_features, options)
-        ),
-        edge_splits=splits.as_splits(
-            table.source, splits.read_splits(table, split_columns) if has_splits else None
-        ),
+        edge_weight=weights,
+        edge_type=types,
+        edge_features=Attributes(columns=further),
+        edge_splits=splits.as_splits(table.source, row_splits),
         locate_edge=table.locate,
     )
+
+
+@contextlib.contextmanager
+def _avoidable(flag: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{error} ({flag} leaves the column out)") from None
 
 
 def _is_empty(table: Table, column: int) -> bool:
@@ -119,10 +133,15 @@ def _with_claims(dataset: Dataset, source: Source, preamble: list[str], konect: 
     """Checks the count of edges in a comment, and adds the vertices with no edges that KONECT's declares."""
     sizes = next(filter(None, map((_KONECT_SIZES if konect else _SNAP_SIZES).fullmatch, preamble)), None)
     if sizes and dataset.num_edges < int(sizes[1]):
-        raise ValueError(
+        problem = (
             f"{dataset.locate_edge(dataset.num_edges - 1)}: the file ends after {dataset.num_edges:,} edges, "
-            f"but its comment {sizes[0]!r} promises more; it is truncated, or that comment must go"
+            f"but its comment {sizes[0]!r} promises more, so it may be truncated; "
+            "if the rest was left out on purpose, delete that comment"
         )
+        # Neither site publishes CSV, so one that ends with a whole line is someone's own extract.
+        if source.suffix != ".csv" or source.read()[-1] not in b"\r\n":
+            raise ValueError(problem)
+        _log.warning("%s", problem)
     if not sizes or konect not in ("sym", "asym") or (count := int(sizes[2])) <= dataset.num_nodes:
         return dataset
     limits.check_graph(source, count)

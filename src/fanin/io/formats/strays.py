@@ -5,12 +5,15 @@ import re
 
 import numpy as np
 
+from fanin.io import names
 from fanin.io.dataset import Dataset
 from fanin.io.tables.coded import Coded
 from fanin.io.tables.numbers import is_missing, whole_number
 from fanin.io.tables.table import Table
 
 _WORDS = re.compile(r"[^\W\d]+([ .-][^\W\d]+)*\d?")
+_PEOPLE = re.compile("(user|customer|buyer|author|actor|student)(id)?")
+_THINGS = re.compile("(item|product|movie|film|book|song|paper|course|business)(id)?")
 _MOST_STRAYS, _LEAST_IDS_FOR_A_STRAY, _MARGIN_ROWS, _SAMPLE_IDS = 4, 20, 3, 1000
 _log = logging.getLogger(__name__)
 
@@ -21,6 +24,7 @@ def check_rows(table: Table, columns: tuple[int, int], ends: Coded) -> None:
     else:
         _check_first_row(table, ends)
     _check_words_among_numbers(table, ends)
+    table.check_comments(ends.texts)
 
 
 def _check_repeated_header(table: Table, columns: tuple[int, int], ends: Coded) -> None:
@@ -61,6 +65,21 @@ def _check_words_among_numbers(table: Table, ends: Coded) -> None:
             flag = "--header" if table.has_header else "--no-header"
             raise table.error(row, f"{problem}; remove the row, or pass {flag} to keep it")
         _log.warning("%s: %s", table.locate(row), problem)
+
+
+def check_sides(table: Table, columns: tuple[int, int], ends: Coded) -> None:
+    """Users and items are often numbered apart, and user 1 is then not item 1."""
+    header = [table.names[column] for column in columns]
+    if not all(any(kind.fullmatch(names.simplified(name)) for name in header) for kind in (_PEOPLE, _THINGS)):
+        return
+    sources, targets = (np.bincount(side, minlength=len(ends.texts)) > 0 for side in ends.codes)
+    if (shared := sources & targets).any():
+        relation = f"{header[0]}:to:{header[1]}={table.source.file_name}"
+        raise ValueError(
+            f"{table.source}: {ends.texts[shared.argmax()]!r} is under both {header[0]!r} and {header[1]!r}. "
+            f"If those are two vertices, pass --relation {relation!r}; "
+            f"if one, pass --source-column {header[0]!r} --target-column {header[1]!r}"
+        )
 
 
 def check_spellings(dataset: Dataset) -> None:

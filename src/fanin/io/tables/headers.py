@@ -26,6 +26,9 @@ def is_header(row: Row, below: Sequence[Row], is_id: IsId | None = None) -> bool
         if not is_number(row[0]) and (names.matches(row[:1], "id") or (usual and counts_up and len(row) > 2)):
             return True
         return len(numbered) > 1 and counts_up and _heads_ids(row, below, is_id)
+    # A vertex may well be called "id" or "node".
+    if names.matches(row[:1], "id") and len(row) > 1 and _heads_own_row(row, below, is_id):
+        return True
     if all(map(is_missing, row)) or (is_id and is_id(row[0])):
         return False
     if _heads_ids(row, below, is_id):
@@ -34,6 +37,17 @@ def is_header(row: Row, below: Sequence[Row], is_id: IsId | None = None) -> bool
         return False
     columns = [[other[column] for other in below if other[column]] for column in range(len(row))]
     return bool(usual) or _are_names(row, below) or any(map(_stands_out, row, columns))
+
+
+def _heads_own_row(row: Row, below: Sequence[Row], is_id: IsId | None) -> bool:
+    """Whether it has a word above numbers, or the vertex that it would be about has another row."""
+    if below and all(is_number(other[1]) for other in below):
+        return not is_missing(row[1])
+    return (
+        is_id is not None
+        and any(other[0] == row[0] for other in below)
+        and all(row[1] != other[1] for other in below)
+    )
 
 
 def _heads_ids(row: Row, below: Sequence[Row], is_id: IsId | None) -> bool:

@@ -16,7 +16,7 @@ from fanin.io.tables.coded import Coded
 from fanin.io.tables.formulas import unescaped
 from fanin.io.tables.headers import IsId
 from fanin.io.tables.layout import find_layout
-from fanin.io.tables.rows import Layout, line_of
+from fanin.io.tables.rows import SPACE, Layout, is_comment, line_of
 
 T = TypeVar("T")
 
@@ -51,6 +51,7 @@ class Table:
             raise ValueError(f"{source}: {advice}")
         self.layout = layout or find_layout(source, options.encoding, options.separator, header, is_id)
         self.locate: Callable[[int], str] = partial(_locate, source, options.encoding, self.layout)
+        options.note_columns(lambda name: self.named(name) is not None)
 
     @property
     def has_header(self) -> bool:
@@ -134,6 +135,22 @@ class Table:
             row, column, _ = coded.first([not text for text in coded.texts])
             raise self.error(row, f"{self.names[columns[column]]} '' is empty; every row needs its ids")
         return coded.merging_lookalikes().in_numeric_order()
+
+    def check_comments(self, ids: list[str]) -> None:
+        """A row that starts with an id such as "# 1" passes for a comment, and would be lost."""
+        lines, separator = "\n".join(["", *ids]), self.layout.separator
+        if not separator or not any(f"\n{mark}" in lines for mark in self.layout.comments):
+            return
+        suspects = {text for text in ids if is_comment(text, self.layout.comments)}
+        text = self.source.text(self._options.encoding) if suspects else ""
+        for number, line in enumerate(text.split("\n")[self.layout.skipped :], self.layout.skipped + 1):
+            if is_comment(line, self.layout.comments):
+                cells = line.split(None if separator == SPACE else separator)
+                if len(cells) == self.layout.width and (first := cells[0].strip()) in suspects:
+                    raise ValueError(
+                        f"{self.source}, line {number}: could be a comment or a row for the id {first!r}; "
+                        "put the id in double quotes, or delete the line"
+                    )
 
     def integers(self, columns: Sequence[int]) -> np.ndarray:
         """Int64 (columns, rows)."""
