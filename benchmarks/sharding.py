@@ -6,6 +6,7 @@ The ceiling is that of the machine: both ranks run their halves at once, without
 from __future__ import annotations
 
 import itertools
+import math
 import time
 from argparse import ArgumentParser
 from collections.abc import Callable
@@ -92,15 +93,17 @@ def measure(file: Path, method: str, models: list[str], width: int, rounds: int)
             )
         runs = {key: _step(model, *given, trains) for key, given in inputs.items()}
         runs |= {key: None if shard.rank else _step(model, *given, trains) for key, given in wholes.items()}
-        times = [{key: _seconds(run) for key, run in runs.items()} for _ in range(rounds + 1)]
-        best = {key: min(each[key] for each in times[1:]) for key in runs}
+        # In runs of their own, since buffers of two sizes would push each other out of the pool.
+        best = dict.fromkeys(runs, math.inf)
+        for key in [*runs, *runs]:
+            fanin.empty_cache()
+            best[key] = min(best[key], *(_seconds(runs[key]) for _ in range(rounds)))
         alone = min(best[key] for key in wholes)
         rows.append(
             {"model": name, "pass": "training" if trains else "forward"}
             | {f"{key}, ms": 1e3 * seconds for key, seconds in best.items()}
             | {"efficiency, %": 50 * alone / best["shards"], "ceiling, %": 50 * alone / best["halves"]}
         )
-        fanin.empty_cache()
     return rows
 
 
@@ -110,7 +113,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--method", default="metis")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--width", type=int, default=32)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data", metavar="DIR")
     parser.add_argument("--output", type=Path, metavar="FILE", help="JSON")
     options = parser.parse_args(arguments)

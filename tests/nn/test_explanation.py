@@ -132,6 +132,8 @@ def test_the_model_and_the_generators_are_left_alone():
     [
         (8192, 64, torch.float32, "mean", True),
         (8193, 4, torch.float32, "mean", False),
+        (16384, 2, torch.float32, "mean", True),
+        (16385, 1, torch.float32, "mean", False),
         (8192, 65, torch.float32, "mean", False),
         (100, 4, torch.float16, "sum", False),
         (100, 4, torch.float32, "max", False),

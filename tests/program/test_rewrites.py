@@ -100,3 +100,13 @@ def test_random_plans_store_only_narrow_values_on_edges():
                 widest = max((node.size for node in on_edges(program)), default=0)
                 for part in with_its_gradient(program):
                     assert max(temporaries_on_edges(part), default=0) <= min(widest // 4, 32), case.source
+
+
+@pytest.mark.parametrize("towers", [1, 2])
+def test_a_product_leaves_the_edges_from_behind_a_towers_view(towers):
+    def function(v, x, w):
+        joined = torch.cat([v.own(x), v.neighbors(x)], -1)
+        return v.max(torch.stack([joined[:, tower] @ w for tower in range(towers)], 1))
+
+    program = compiled(function, (9, towers, 40), (80, 40))
+    assert {node.domain for node in program.nodes if node.op == "matmul"} == {DESTINATION}

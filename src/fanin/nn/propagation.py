@@ -35,6 +35,8 @@ _MATRIX_VALUES = ("edge_weight", "edge_attr", "edge_type")
 
 # Up to here, building a graph and tracing cost more than PyG's edge tensors do.
 _FEW_EDGES, _FEW_VALUES = 1 << 13, 1 << 19
+# The same for rows of one or two values.
+_FEW_NARROW_EDGES, _NARROW = 1 << 14, 2
 _HALVES = (torch.float16, torch.bfloat16)
 
 # A program remembers what stopped it, so each layer has its own. They are kept off the layers, which pickle.
@@ -110,15 +112,16 @@ def _is_quicker_in_pyg(layer: MessagePassing, args: tuple[Any, ...], kwargs: dic
     if type(edges) is not Tensor or edges.layout is not torch.strided or edges.dim() != 2:
         return False
     count = edges.shape[1]
-    if count > _FEW_EDGES or not is_linear(layer.aggr_module) or torch.is_autocast_enabled(edges.device.type):
+    if count > _FEW_NARROW_EDGES or not is_linear(layer.aggr_module):
         return False
+    widest = _NARROW if count > _FEW_EDGES else _FEW_VALUES // max(count, 1)
     for value in kwargs.values():
         for x in value if isinstance(value, tuple) else (value,):
             if isinstance(x, Tensor) and (
-                x.dtype in _HALVES or (x.dim() > 1 and count * x.shape[1:].numel() > _FEW_VALUES)
+                x.dtype in _HALVES or (x.dim() > 1 and x.shape[1:].numel() > widest)
             ):
                 return False
-    return True
+    return not torch.is_autocast_enabled(edges.device.type)
 
 
 def _traced(

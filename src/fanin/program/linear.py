@@ -69,12 +69,26 @@ def _side_of(node: Node) -> int | None:
     return next((side for side in (SOURCE, DESTINATION) if only_reads(node, side)), None)
 
 
+def _as_cat(node: Node) -> Node | None:
+    """`node` as a `cat` on its last axis, also from behind views of the other axes, as in PNA's towers."""
+    last = len(node.shape) - 1
+    if node.op == "cat":
+        return node if node.attr == last else None
+    if node.op not in ("reshape", "slice") or last < 0 or node.shape[-1:] != node.args[0].shape[-1:]:
+        return None
+    if (joined := _as_cat(node.args[0])) is None:
+        return None
+    if node.op == "slice":
+        return ir.cat(last, *(ir.narrow(piece, *node.attr) for piece in joined.args))
+    return ir.cat(last, *(ir.reshape(piece, (*node.shape[:-1], piece.shape[-1])) for piece in joined.args))
+
+
 def _products(x: Node, weight: Node) -> list[tuple[_Part, Node]]:
     """`x @ weight` as a sum of (part, matrix) products."""
     found = []
     for part in _parts(x):
-        if part.core.op == "cat" and part.core.attr == len(part.core.shape) - 1:
-            for piece, start, stop in ir.parts(part.core):
+        if (joined := _as_cat(part.core)) is not None:
+            for piece, start, stop in ir.parts(joined):
                 inner = _products(piece, ir.narrow(weight, 0, start, stop))
                 found += [(_Part((*part.scale, *p.scale), p.core), matrix) for p, matrix in inner]
         else:
