@@ -34,3 +34,10 @@ def test_a_program_loads_no_heavy_library():
         "print(*sorted({'torch_geometric', 'numba', 'scipy', 'duckdb'} & sys.modules.keys()))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""
+
+
+def test_every_package_has_a_place_in_the_order():
+    found = {
+        path.stem for path in SOURCE.iterdir() if path.suffix == ".py" or (path / "__init__.py").exists()
+    }
+    assert found - {"__init__", "__main__"} == set(LAYERS)

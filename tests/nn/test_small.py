@@ -43,7 +43,13 @@ def test_extreme_values():
     assert v.max(torch.tensor([1, math.nan]))[0].isnan()
 
 
-def test_only_small_calls_in_full_precision_skip_the_kernels(monkeypatch):
+def test_bfloat16_accumulates_in_float32():
+    v, ones = DirectVertex(fanin.Graph(torch.zeros(2, 4096, dtype=torch.long))), torch.ones(4096).bfloat16()
+    found = [v.sum(ones), v.mean(100 * ones), v.var(100 * ones), v.softmax(ones)[:1]]
+    assert_close(torch.cat(found), torch.tensor([4096, 100, 0, 1 / 4096]).bfloat16(), rtol=0, atol=0)
+
+
+def test_only_small_calls_skip_the_kernels(monkeypatch):
     unfused = []
     start = DirectVertex.__init__
     monkeypatch.setattr(DirectVertex, "__init__", lambda *args: unfused.append(start(*args)))
@@ -55,7 +61,7 @@ def test_only_small_calls_in_full_precision_skip_the_kernels(monkeypatch):
 
     assert is_unfused()
     assert not is_unfused(edges=20_000) and not is_unfused(edges=1000, width=100)
-    assert not is_unfused(dtype=torch.bfloat16)
+    assert is_unfused(dtype=torch.bfloat16) and not is_unfused(dtype=torch.float16)
     with fanin.use_backend("llvm"):
         assert not is_unfused()
     (layer,) = fanin.explain(fanin.nn.SAGEConv(4, 4), torch.ones(9, 4), random_edges(9, 9, 10)).layers

@@ -25,7 +25,8 @@ SMALL_CALL_OBSERVERS: list[Callable[[MessagePassing], None]] = []
 # Of edges and vertices, times their width. In torch a row costs as much as `_ROW_COST` more values.
 MOST_VALUES = 90_000
 _ROW_COST = 6
-_FULL_PRECISION = (torch.float32, torch.float64)
+# Not float16, in which a value between two steps could overflow where a kernel's does not.
+_DTYPES = (torch.float32, torch.float64, torch.bfloat16)
 
 
 def is_left_unfused(layer: MessagePassing) -> bool:
@@ -66,17 +67,19 @@ def _is_small(graph: Graph, layer: MessagePassing, args: tuple[Any, ...], most: 
         if isinstance(x, Tensor):
             if type(x) is not Tensor and type(x) is not torch.nn.Parameter:
                 return False
-            if (
-                x.dtype not in _FULL_PRECISION
-                or x.layout is not torch.strided
-                or x.dim() != 2
-                or not x.is_cpu
-            ):
+            if x.dtype not in _DTYPES or x.layout is not torch.strided or x.dim() != 2 or not x.is_cpu:
                 return False
             width = max(width, x.shape[1])
         elif type(x) is TableRows:
             return False
     return rows * (width + _ROW_COST) < most and not torch.is_autocast_enabled("cpu")
+
+
+def _in_float32(reduce: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Tensor], Tensor]:
+    def widened(v: Any, values: Tensor) -> Tensor:
+        return reduce(v, values.float()).bfloat16() if values.dtype is torch.bfloat16 else reduce(v, values)
+
+    return widened
 
 
 class DirectVertex:
@@ -103,12 +106,14 @@ class DirectVertex:
     def sources(self, x: Tensor) -> Tensor:
         return self._checked(x, SOURCE, "sources")
 
+    @_in_float32
     def sum(self, messages: Tensor) -> Tensor:
         shape = messages.shape
         return messages.new_zeros(self._rows[DESTINATION], *shape[1:]).scatter_add_(
             0, self._spread(shape), messages
         )
 
+    @_in_float32
     def mean(self, messages: Tensor) -> Tensor:
         def count() -> Tensor:
             return self._per_row(self._degree().clamp(min=1).to(messages.dtype), messages.dim())
@@ -121,11 +126,13 @@ class DirectVertex:
     def min(self, messages: Tensor) -> Tensor:
         return self._extreme(messages, "amin")
 
+    @_in_float32
     def var(self, messages: Tensor) -> Tensor:
         # Unlike the mean, one of the messages leaves exact zeros where they are all equal.
         shifted = messages - self.own(self.max(messages.detach()))
         return self.mean((shifted - self.own(self.mean(shifted))).square())
 
+    @_in_float32
     def softmax(self, scores: Tensor) -> Tensor:
         index = self._spread(scores.shape)
         lowest = scores.new_full((self._rows[DESTINATION], *scores.shape[1:]), torch.finfo(scores.dtype).min)
