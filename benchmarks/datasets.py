@@ -165,15 +165,6 @@ def _rings(count: int, size: int) -> Arrays:
     return _undirected((bonds + size * np.arange(count)[:, None, None]).reshape(-1, 2))
 
 
-def _banded(nodes: int, degree: int) -> Arrays:
-    """Directed, with each source near its destination or, one time in five, anywhere."""
-    random = np.random.default_rng(0)
-    sources = random.integers(-5000, 5000, (nodes, degree), np.int32)
-    sources[:, ::5] = random.integers(nodes, size=sources[:, ::5].shape, dtype=np.int32)
-    sources = np.sort((sources + np.arange(nodes, dtype=np.int32)[:, None]) % nodes)
-    return {"sources": sources.ravel(), "offsets": np.arange(nodes + 1, dtype=np.int32) * degree}
-
-
 def _typed(nodes: int, edges: int, relations: int) -> Arrays:
     random = np.random.default_rng(0)
     return _pack(
@@ -215,7 +206,6 @@ GENERATORS: dict[str, Callable[[], Arrays]] = {
     "tiny": partial(_power_law, 10, 6),
     "drug": partial(_rings, 1, 20),
     "drugs": partial(_rings, 32, 20),
-    "huge": partial(_banded, 2_000_000, 50),
     "small": partial(_power_law, 500, 8),
     "power-law": partial(_power_law, 100_000, 16),
     "grid": partial(_grid, 400),
