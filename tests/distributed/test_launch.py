@@ -132,6 +132,22 @@ def dawdle():
     dist.barrier()
 
 
+def end_while_rank_0_waits():
+    dist.barrier()
+    if rank() == 1:
+        deadline = time.monotonic() + 3
+        while time.monotonic() < deadline:
+            pass
+    else:
+        # As if it were still waking from a barrier that rank 1 has left.
+        exec("import time; time.sleep(4)", {"__name__": "torch.distributed"})
+
+
+def test_a_rank_that_ends_is_not_taken_for_a_hang(tmp_path):
+    outcomes = Nodes(tmp_path, 2, impatient, end_while_rank_0_waits).finish()
+    assert [status for status, _, _ in outcomes] == [0, 0], outcomes
+
+
 def test_a_slow_rank_is_not_taken_for_dead(tmp_path):
     assert [status for status, _, _ in Nodes(tmp_path, 2, impatient, dawdle).finish()] == [0, 0]
 

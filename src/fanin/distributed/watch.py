@@ -152,6 +152,8 @@ class Watch:
                 self._links[rank].send(ended=True)
                 self._ended.append(rank)
                 del self._silent_ticks[rank]
+                # Its last step may have ended this rank's wait, before the main thread has woken.
+                self._idle_ticks = 0
                 return
             self._heard[rank] = message["idle"]
 
