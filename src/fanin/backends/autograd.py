@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from fanin.backends.evaluate import row_counts
 from fanin.backends.selection import Backend
 from fanin.graph import Graph
 from fanin.program.ir import SHARED
@@ -40,8 +41,7 @@ def refuse_transforms() -> None:
 def _checked(program: Program, graph: Graph, tensors: Sequence[Any]) -> list[Tensor]:
     """The last guard before a kernel: `.data` can change a tensor at any time, even after it was saved."""
     inputs = [tensors[pick] for pick in program.picks]
-    (sources, destinations), device = graph.sizes, graph.device
-    rows = (sources, destinations, graph.num_edges, 1, sources - destinations)
+    rows, device = row_counts(graph), graph.device
     for node, tensor in zip(program.inputs, inputs, strict=True):
         shape = node.shape if node.domain == SHARED else (rows[node.domain], *node.shape)
         if tensor.shape != shape or tensor.dtype != node.attr.dtype or tensor.device != device:

@@ -14,9 +14,14 @@ from fanin.program.ir import SHARED, Node, padded
 _FOLDS: dict[str, Callable[..., Tensor]] = {"sum": torch.sum, "max": torch.amax, "min": torch.amin}
 
 
-def rows_of(domain: int, graph: Graph) -> int:
+def row_counts(graph: Graph) -> tuple[int, ...]:
+    """For each domain."""
     sources, destinations = graph.sizes
-    return (sources, destinations, graph.num_edges, 1, sources - destinations)[domain]
+    return sources, destinations, graph.num_edges, 1, sources - destinations
+
+
+def rows_of(domain: int, graph: Graph) -> int:
+    return row_counts(graph)[domain]
 
 
 def full_shape(node: Node, graph: Graph) -> tuple[int, ...]:

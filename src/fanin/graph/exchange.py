@@ -109,6 +109,10 @@ class Route:
         while self._in_flight:
             self._in_flight.pop().wait()
 
+    def copied(self, x: Tensor) -> Tensor:
+        """The other ranks' rows of `x`, as part of setting up: it counts as no superstep."""
+        return self.team.swapped(x[self.rows], self.counts, self.arriving)
+
     def fetch(self, x: Tensor) -> Tensor:
         """The other ranks' rows of `x`, with gradients."""
         return _Fetch.apply(self, x)

@@ -67,7 +67,7 @@ class Shard(Graph):
             owned = team.reduced(torch.tensor(len(part.nodes), device=device))
             if not _everywhere(team, fits and int(owned) == part.num_nodes, device) or not _everywhere(
                 team,
-                team.swapped(part.nodes[route.rows], route.counts, route.arriving).equal(part.halo),
+                route.copied(part.nodes).equal(part.halo),
                 device,
             ):
                 raise ValueError("the ranks' parts do not belong to one partition of one graph")
@@ -187,7 +187,7 @@ class Shard(Graph):
         order = torch.cat([sources < owned, torch.ones_like(near, dtype=torch.bool)]).nonzero().flatten()
         order = order[edges[order].argsort(stable=True)]
         ends = torch.stack([torch.cat([destinations, far]), torch.cat([sources, near])])[:, order]
-        halo = team.swapped(self.nodes[back.rows], back.counts, back.arriving)
+        halo = back.copied(self.nodes)
         local = Graph(ends, (owned + len(halo), owned))
         return Shard(local, back, self.nodes, halo, edges[order], self._most_edges), edge_route, order
 
@@ -199,12 +199,7 @@ class Shard(Graph):
         return ("constant", id(values)) in self._derived
 
     def _constant_halo(self, values: Tensor) -> Tensor:
-        return self.derived(("halo", id(values)), lambda: self._once(values))
-
-    def _once(self, values: Tensor) -> Tensor:
-        """The halo's rows, as part of setting up: they are not a superstep."""
-        route = self._route
-        return route.team.swapped(values[route.rows], route.counts, route.arriving)
+        return self.derived(("halo", id(values)), lambda: self._route.copied(values))
 
     def _degree(self, side: int) -> Tensor:
         """In the whole graph. For the sources it is collective."""
