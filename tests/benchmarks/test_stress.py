@@ -47,8 +47,8 @@ def read_one_row_too_far():
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 def test_a_read_just_past_a_buffer_ends_the_process():
-    (child := multiprocessing.get_context("fork").Process(target=read_one_row_too_far)).start()
-    child.join()
+    (child := multiprocessing.get_context("fork").Process(target=read_one_row_too_far, daemon=True)).start()
+    child.join(120)
     assert child.exitcode == -signal.SIGSEGV
 
 

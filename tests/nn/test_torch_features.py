@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import gc
 import sys
 
 import pytest
@@ -17,6 +18,7 @@ from fanin.program.tracing import events
 from tests.nn.checks import SOURCES, WIDTH, check, edges, features
 from tests.nn.users import Attention, EdgeNetwork, Model, check_fused, twins
 from tests.nn.users import fuse_small_graphs as fuse_small_graphs
+from tests.ranks import Nodes
 
 X, E = features(), edges()
 
@@ -88,25 +90,28 @@ def test_a_checkpoint_inside_message():
     check(twins(Thrifty), X, E)
 
 
-def train_on_rank(rank, store):
-    timeout = datetime.timedelta(seconds=60)
-    dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2, timeout=timeout)
+def train_on_rank():
+    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=60))
     model, plain = twins(Model)
     parallel = torch.nn.parallel.DistributedDataParallel(model)
     graphs = (E, E.flip(0)[:, 5:])
     for _ in range(2):
         model.zero_grad()
         with fanin.use_backend("llvm"):
-            parallel(X, graphs[rank]).square().sum().backward()
+            parallel(X, graphs[dist.get_rank()]).square().sum().backward()
     expected = gradients(plain, sum(plain(X, graph).square().sum() for graph in graphs) / 2)
     assert_close(tuple(parameter.grad for parameter in model.parameters()), expected)
+    # If the wrapper outlived the group, torch would join Gloo's threads while holding Python's lock,
+    # which one of them may still need.
+    del parallel
+    gc.collect()
     dist.destroy_process_group()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_distributed_data_parallel(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.spawn(train_on_rank, ((tmp_path / "store").as_uri(),), nprocs=2)
+def test_distributed_data_parallel(tmp_path):
+    outcomes = Nodes(tmp_path, 2, train_on_rank, GLOO_SOCKET_IFNAME="lo").finish()
+    assert [status for status, _, _ in outcomes] == [0, 0], outcomes
 
 
 @pytest.mark.parametrize("as_graph", [False, True])
