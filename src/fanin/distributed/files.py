@@ -18,8 +18,8 @@ from fanin.atomic import read_tensors, reading_json, write_json, write_tensors
 from fanin.distributed.group import join
 from fanin.distributed.pieces import Piece, csr, merged, parts_of, pieces
 from fanin.graph import Graph, as_graph
+from fanin.graph.ends import checked_sizes
 from fanin.graph.exchange import Team
-from fanin.graph.inputs import checked_sizes
 from fanin.graph.shard import Shard
 from fanin.graph.shard_part import Part
 

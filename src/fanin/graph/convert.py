@@ -5,6 +5,7 @@ A tensor's version counter misses edits through NumPy or `.data`, so the content
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from fanin.graph.graph import Graph
 from fanin.graph.inputs import Sizes, declared_sizes, is_sparse, plain_edge_index, size_pair, sparse_parts
-from fanin.graph.sorting import same_values
+from fanin.graph.scans import same_values
 
 # Some code builds an equal tensor for every call, so the latest few graphs outlive theirs.
 _RECENT_GRAPHS, _RECENT_EDGES = 4, 1 << 22
@@ -28,7 +29,7 @@ class _Converted(NamedTuple):
     graph: Graph
 
 
-_by_identity: dict[int, tuple[_Converted, ...]] = {}
+_by_identity: dict[int, tuple[weakref.ref[Any], tuple[_Converted, ...]]] = {}
 _recent: tuple[_Converted, ...] = ()
 
 
@@ -52,8 +53,7 @@ def as_graph(edges: Any, num_nodes: Sizes = None) -> Graph:
 def edge_index_of(graph: Graph) -> Tensor:
     """`graph.edge_index`, which `as_graph` turns back into `graph` itself while it is unchanged."""
     edge_index = graph.edge_index
-    _forget_with(edge_index)
-    _by_identity[id(edge_index)] = (_Converted(*_identified(graph._ends, graph.sizes), graph),)
+    _remember(edge_index, (_Converted(*_identified(graph._ends, graph.sizes), graph),))
     return edge_index
 
 
@@ -68,21 +68,18 @@ def _find_or_convert(
     edges: Any, kind: Any, arrays: tuple[Tensor, ...], convert: Callable[[], Graph]
 ) -> Graph:
     global _recent
-    known = _by_identity.get(id(edges), ())
+    _, known = _by_identity.get(id(edges), (None, ()))
     if (found := _matching(known, kind, arrays)) is not None:
         return found.graph
     if (found := _matching(_recent, kind, arrays)) is None:
         graph = convert()
-        if is_sparse(edges):
-            found = _Converted(kind, tuple(array.contiguous().clone() for array in arrays), graph)
-        else:
-            found = _Converted(kind, (graph._ends,) if arrays else (), graph)
-        if found.graph.num_edges <= _RECENT_EDGES:
+        if arrays:
+            arrays = tuple(x.contiguous().clone() for x in arrays) if is_sparse(edges) else (graph._ends,)
+        found = _Converted(kind, arrays, graph)
+        if graph.num_edges <= _RECENT_EDGES:
             _recent = (found, *_recent[: _RECENT_GRAPHS - 1])
-    if not known:
-        _forget_with(edges)
     others = [other for other in known if other.kind != kind]
-    _by_identity[id(edges)] = (found, *others[: _GRAPHS_PER_TENSOR - 1])
+    _remember(edges, (found, *others[: _GRAPHS_PER_TENSOR - 1]))
     return found.graph
 
 
@@ -93,8 +90,10 @@ def _matching(candidates: tuple[_Converted, ...], kind: Any, arrays: tuple[Tenso
     return None
 
 
-def _forget_with(edges: Any) -> None:
-    weakref.finalize(edges, _by_identity.pop, id(edges), None).atexit = False
+def _remember(edges: Any, converted: tuple[_Converted, ...]) -> None:
+    """Until `edges` dies, after which its id may be another tensor's."""
+    key = id(edges)
+    _by_identity[key] = weakref.ref(edges, functools.partial(_by_identity.pop, key)), converted
 
 
 def forget_recent() -> None:

@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fanin.graph.graph import DESTINATION, SOURCE, Graph, index_dtype
-from fanin.graph.inputs import checked_sizes
+from fanin.graph.ends import checked_sizes, index_dtype
+from fanin.graph.graph import DESTINATION, SOURCE, Graph
 from fanin.graph.layout import Blocks, Layout, Options
 
 MAGIC, VERSION = b"\x89FANIN\r\n", 1

@@ -11,17 +11,10 @@ import torch
 from torch import Tensor
 
 from fanin.graph import sorting
-from fanin.graph.inputs import (
-    Sizes,
-    checked_sizes,
-    declared_sizes,
-    is_sparse,
-    plain_edge_index,
-    sparse_edge_index,
-)
+from fanin.graph.ends import checked_copy, copied, edges_at, non_loop_positions
+from fanin.graph.inputs import Sizes, declared_sizes, is_sparse, plain_edge_index, sparse_edge_index
 from fanin.graph.layout import Layout, Options
 from fanin.graph.rows import Rows, inverse
-from fanin.native import memory
 
 T = TypeVar("T")
 
@@ -29,22 +22,12 @@ T = TypeVar("T")
 SOURCE, DESTINATION = 0, 1
 
 
-def index_dtype(sizes: tuple[int, int], num_edges: int) -> torch.dtype:
-    return torch.int32 if max(*sizes, num_edges) < 1 << 31 else torch.int64
-
-
-def _lasting(build: Callable[[], T]) -> T:
-    """`build()` outside inference mode, whose tensors could not be used for training later."""
+def _lasting(build: Callable[..., T], *arguments: Any) -> T:
+    """`build(*arguments)` outside inference mode, whose tensors could not be used for training later."""
     if not torch.is_inference_mode_enabled():
-        return build()
+        return build(*arguments)
     with torch.inference_mode(False):
-        return build()
-
-
-def _copied(ends: Tensor, dtype: torch.dtype) -> Tensor:
-    if ends.is_cpu and ends.nbytes >= memory.SMALLEST_POOLED:
-        return memory.empty(tuple(ends.shape), dtype).copy_(ends)
-    return ends.to(dtype, copy=True, memory_format=torch.contiguous_format)
+        return build(*arguments)
 
 
 class Graph:
@@ -60,27 +43,23 @@ class Graph:
 
     def __init__(self, edge_index: Tensor, num_nodes: Sizes = None) -> None:
         plain = plain_edge_index(edge_index)
-        self._adopt(
-            plain, checked_sizes(plain, declared_sizes(edge_index) if num_nodes is None else num_nodes)
-        )
+        sizes = declared_sizes(edge_index) if num_nodes is None else num_nodes
+        self._hold(*_lasting(checked_copy, plain, sizes))
 
-    def _adopt(self, edge_index: Tensor, sizes: tuple[int, int]) -> Graph:
-        dtype = index_dtype(sizes, edge_index.shape[1])
-        self._ends = _lasting(lambda: _copied(edge_index, dtype))
-        self._sizes = sizes
-        self._layout: Layout | None = None
+    def _hold(self, ends: Tensor, sizes: tuple[int, int], layout: Layout | None = None) -> Graph:
+        self._ends, self._sizes, self._layout = ends, sizes, layout
         self._derived: dict[Hashable, Any] = {}
         return self
 
     @staticmethod
     def _trusted(edge_index: Tensor, sizes: tuple[int, int]) -> Graph:
-        return object.__new__(Graph)._adopt(edge_index, sizes)
+        """A graph of a copy of these edges, which are not checked."""
+        return Graph._sharing(_lasting(copied, edge_index, sizes), sizes, None)
 
     @staticmethod
     def _sharing(ends: Tensor, sizes: tuple[int, int], layout: Layout | None) -> Graph:
-        graph = object.__new__(Graph)
-        graph._ends, graph._sizes, graph._layout, graph._derived = ends, sizes, layout, {}
-        return graph
+        """A graph of these very edges, which must be as `copied` makes them."""
+        return object.__new__(Graph)._hold(ends, sizes, layout)
 
     @staticmethod
     def from_scipy(matrix: Any) -> Graph:
@@ -223,17 +202,18 @@ class Graph:
         kept = self._non_loop_edges()
         if kept is None:
             return self
-        return self.derived("no loops", lambda: self._variation(self._ends[:, kept]))
+        return self.derived("no loops", lambda: self._variation(edges_at(self._ends, kept)))
 
     def with_self_loops(self) -> Graph:
         """The edges that are not loops, then one loop for each vertex that is on both sides."""
 
         def build() -> Graph:
             # Not through `_non_loop_edges`, whose positions would stay and are as large as the graph.
-            kept = self._ends[SOURCE] != self._ends[DESTINATION]
+            kept = non_loop_positions(self._ends)
             loops = torch.arange(min(self._sizes), dtype=self._ends.dtype, device=self.device).expand(2, -1)
-            others = self._ends if kept.all() else self._ends[:, kept]
-            return self._variation(torch.cat([others, loops], 1))
+            return self._variation(
+                torch.cat([self._ends if kept is None else edges_at(self._ends, kept), loops], 1)
+            )
 
         return self.derived("loops", build)
 
@@ -277,30 +257,30 @@ class Graph:
     # Kernels trust the arrays below, so they are handed only to Fanin's own code.
 
     def _non_loop_edges(self) -> Tensor | None:
-        def build() -> Tensor | None:
-            kept = self._ends[SOURCE] != self._ends[DESTINATION]
-            return None if kept.all() else kept.nonzero().flatten()
-
-        return self.derived("non-loop edges", build)
+        return self.derived("non-loop edges", lambda: non_loop_positions(self._ends))
 
     def _degree(self, side: int) -> Tensor:
         return self.derived(("degree", side), lambda: sorting.count(self._ends[side], self._sizes[side]))
 
     def _covers(self, side: int) -> bool:
         """Whether every vertex on this side has an edge."""
-        return self.derived(("covers", side), lambda: bool(self._degree(side).all()))
+        return self.derived(
+            ("covers", side), lambda: int(self._degree(side).count_nonzero()) == self._sizes[side]
+        )
 
     def _rows(self, side: int) -> Rows:
-        return self.derived(
-            ("rows", side), lambda: Rows(self._ends[side], self._ends[1 - side], self._degree(side))
-        )
+        def build() -> Rows:
+            ends = self._ends.unbind()
+            rows = Rows(ends[side], ends[1 - side], self._derived.get(("degree", side), self._sizes[side]))
+            self._derived.setdefault(("degree", side), rows.degree)
+            return rows
+
+        return self.derived(("rows", side), build)
 
     def _rows_in(self, side: int, order: Tensor | None) -> Rows:
         if order is None:
             return self._rows(side)
-        return Rows(
-            self._ends[side], self._ends[1 - side], self._degree(side), vertices=order.to(self.device)
-        )
+        return Rows(self._ends[side], self._ends[1 - side], self._sizes[side], vertices=order.to(self.device))
 
     def _swept_rows(self, side: int) -> Rows:
         """The rows in the order in which sweeps visit them."""

@@ -10,7 +10,6 @@ from torch import Tensor
 
 Sizes = int | tuple[int | None, int | None] | None
 _INDEX_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
-_SIDES = ("source", "destination")
 
 
 def is_sparse(edges: Any) -> bool:
@@ -55,32 +54,6 @@ def size_pair(num_nodes: Sizes) -> tuple[int | None, int | None]:
     if not all(size is None or 0 <= size < 1 << 62 for size in (sources, destinations)):
         raise ValueError(f"num_nodes must be at least 0 and below 2**62, not {num_nodes}")
     return sources, destinations
-
-
-def checked_sizes(edge_index: Tensor, num_nodes: Sizes) -> tuple[int, int]:
-    """The numbers of sources and destinations, once every index is known to lie within them."""
-    sources, destinations = size_pair(num_nodes)
-    if sources == destinations and sources and edge_index.shape[1] and edge_index.is_cpu:
-        lowest, highest = torch.aminmax(edge_index)
-        if lowest.item() >= 0 and highest.item() < sources:
-            return sources, sources
-    lows, highs = [0, 0], [-1, -1]
-    if edge_index.shape[1]:
-        lows, highs = edge_index.amin(1).tolist(), edge_index.amax(1).tolist()
-    if num_nodes is None:
-        num_nodes = max(*highs, -1) + 1
-    sizes = [
-        max(high + 1, 0) if n is None else n for n, high in zip(size_pair(num_nodes), highs, strict=True)
-    ]
-    for side, name in enumerate(_SIDES):
-        if lows[side] < 0 or highs[side] >= sizes[side]:
-            index = lows[side] if lows[side] < 0 else highs[side]
-            edge = int((edge_index[side] == index).nonzero()[0])
-            raise IndexError(
-                f"edge_index: edge {edge} has {name} {index}, out of range for {sizes[side]} {name} vertices "
-                "(num_nodes, or the rows of the features)"
-            )
-    return sizes[0], sizes[1]
 
 
 def _coo(matrix: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fanin.graph.sorting import sort_by_key
+from fanin.graph.sorting import grouped, sort_by_key
 from fanin.lazy import lazy
 
 _SMALLEST_HUB, _LARGEST_PLAIN_ROW = 1 << 13, (1 << 16) - 1
@@ -38,36 +38,35 @@ class Hubs:
 class Rows:
     """The edges grouped by one endpoint, in the caller's order within each row.
 
-    Row `i` is that of vertex `i`, or of `vertices[i]` if those are given.
+    Row `i` is that of vertex `i`, or of `vertices[i]` if those are given. In place of the degrees, the number
+    of vertices will do: sorting then counts them on its way.
     """
 
     def __init__(
         self,
         near: Tensor,
         far: Tensor,
-        degree: Tensor,
+        degree: Tensor | int,
         is_sorted: bool = False,
         vertices: Tensor | None = None,
     ) -> None:
         if vertices is not None:
-            near, degree = inverse(vertices).index_select(0, near), degree[vertices]
-        self._near, self._degree, self.vertices = near, degree, vertices
-        self.count, self.num_edges = len(degree), len(near)
-        self.pointers = degree.new_zeros(self.count + 1)
-        torch.cumsum(degree, 0, dtype=degree.dtype, out=self.pointers[1:])
-        self.neighbors = far if is_sorted else sort_by_key(near, self.pointers, far)
-        self.longest = int(degree.max()) if self.count else 0
+            near = inverse(vertices).index_select(0, near)
+            degree = degree[vertices] if isinstance(degree, Tensor) else degree
+        self._near, self._is_sorted, self.vertices = near, is_sorted, vertices
+        self.neighbors, self.degree, self.pointers, self.longest = grouped(near, degree, far, is_sorted)
+        self.count, self.num_edges = self.degree.shape[0], near.shape[0]
         self.hub_degree = hub_degree(self.num_edges)
 
     @lazy
     def edge_ids(self) -> Tensor:
         """Each edge's position in the caller's order."""
-        return sort_by_key(self._near, self.pointers, None)
+        return sort_by_key(self._near, self.degree, None, self._is_sorted)
 
     def positions_in(self, other: Rows) -> Tensor:
         """Each edge's position in the other direction's order."""
-        position = inverse(sort_by_key(other._near, other.pointers, None))
-        return sort_by_key(self._near, self.pointers, position)
+        position = inverse(sort_by_key(other._near, other.degree, None, other._is_sorted))
+        return sort_by_key(self._near, self.degree, position, self._is_sorted)
 
     @lazy
     def hubs(self) -> Hubs | None:
@@ -80,7 +79,7 @@ class Rows:
         """The rows longer than `hub_degree`, each in pieces of a length that depends on its own."""
         if self.longest <= hub_degree:
             return None
-        rows = (self._degree > hub_degree).nonzero().flatten()
+        rows = (self.degree > hub_degree).nonzero().flatten()
         start, stop = self.pointers[rows].long(), self.pointers[rows + 1].long()
         length = piece_length(stop - start)
         count = -((start - stop) // length)

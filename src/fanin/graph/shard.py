@@ -22,7 +22,7 @@ class Local(Graph):
     __slots__ = ("interior", "route")
 
     def __init__(self, graph: Graph, route: Route) -> None:
-        self._ends, self._sizes, self._layout = graph._ends, graph._sizes, graph._layout
+        self._hold(graph._ends, graph._sizes, graph._layout)
         self._derived, self.route = graph._derived, route
         sources, destinations = graph._ends
         waiting = destinations[sources >= graph.num_destinations]
@@ -47,8 +47,7 @@ class Shard(Graph):
     ) -> None:
         self.local, self.nodes, self.halo, self.edges = local, nodes, halo, edges
         self._inner, self._most_edges = Local(local, route), most_edges
-        self._ends, self._sizes = local._ends, (len(nodes), len(nodes))
-        self._layout, self._derived = None, {}
+        self._hold(local._ends, (len(nodes), len(nodes)))
 
     @staticmethod
     def from_part(part: Part, group: Any = None) -> Shard:

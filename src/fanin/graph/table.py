@@ -104,14 +104,11 @@ class _TableGraph(Graph):
     __slots__ = ("_local",)
 
     def __init__(self, local: Graph, ids: Tensor, rows: int) -> None:
-        self._local, self._sizes = local, (rows, local.num_destinations)
-        self._layout, self._derived = None, {}
-        ends = local._ends
-        self._ends = (
-            memory.empty(tuple(ends.shape), ends.dtype) if ends.is_cpu else ends.new_empty(ends.shape)
-        )
-        self._ends[DESTINATION] = local._ends[DESTINATION]
-        torch.index_select(ids.to(self._ends.dtype), 0, local._ends[SOURCE], out=self._ends[SOURCE])
+        self._local, own = local, local._ends
+        ends = memory.empty(tuple(own.shape), own.dtype) if own.is_cpu else own.new_empty(own.shape)
+        ends[DESTINATION] = own[DESTINATION]
+        torch.index_select(ids.to(ends.dtype), 0, own[SOURCE], out=ends[SOURCE])
+        self._hold(ends, (rows, local.num_destinations))
 
     def _degree(self, side: int) -> Tensor:
         return self._local._degree(side) if side == DESTINATION else super()._degree(side)

@@ -88,9 +88,8 @@ class View(Graph):
         last = len(hierarchy.edges) - 1
         self._hierarchy = hierarchy
         self.depth = min(depth, last)
-        self._ends = hierarchy.ends[:, : hierarchy.edges[self.depth]]
-        self._sizes = (hierarchy.sources[min(depth + 1, last)], hierarchy.destinations[self.depth])
-        self._layout, self._derived = None, {}
+        sizes = (hierarchy.sources[min(depth + 1, last)], hierarchy.destinations[self.depth])
+        self._hold(hierarchy.ends[:, : hierarchy.edges[self.depth]], sizes)
 
     @property
     def coo(self) -> Tensor:

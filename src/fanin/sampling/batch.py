@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import BaseStorage
 
-from fanin.graph.sorting import same_values
+from fanin.graph.scans import same_values
 from fanin.graph.table import TableRows
 from fanin.graph.view import Hierarchy, Origin, View
 from fanin.sampling.deferred import Deferred, pending

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fanin.graph import Graph
+from fanin.graph.ends import edges_at
 from fanin.graph.graph import DESTINATION
 from fanin.sampling import kernels
 
@@ -44,7 +45,7 @@ class Candidates:
         if weights is not None and not weights.all():
             kept = weights.nonzero().flatten() if kept is None else kept[weights[kept] != 0]
         if kept is not None:
-            graph = Graph._trusted(graph._ends[:, kept], graph.sizes)
+            graph = Graph._trusted(edges_at(graph._ends, kept), graph.sizes)
         self._rows, self._kept = graph._rows(DESTINATION), kept
         self.pointers = self._rows.pointers.long().numpy()
         self.neighbors = self._rows.neighbors.int().numpy()
