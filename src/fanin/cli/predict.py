@@ -100,9 +100,9 @@ def _table(arguments: argparse.Namespace, predictor: Predictor, dataset: Dataset
 
 def _read_pairs(arguments: argparse.Namespace, dataset: Dataset) -> np.ndarray:
     from fanin.io import Options, read_dataset
+    from fanin.io.ids import IdIndex
     from fanin.io.sources import Source
     from fanin.io.tables.table import Table
-    from fanin.training.features import positions
     from fanin.training.preparing import vertex_keys
 
     file, keys = arguments.pairs.expanduser(), vertex_keys(dataset)
@@ -113,10 +113,11 @@ def _read_pairs(arguments: argparse.Namespace, dataset: Dataset) -> np.ndarray:
         if not Table(Source.at(file), Options(**options), is_id=is_id).has_header:
             options["header"] = False
     listed = read_dataset(file, weight_column="none", type_column="none", **options)
-    pairs = positions(keys, listed.node_ids)[listed.edge_index]
+    index = IdIndex(keys)
+    pairs = index.find(listed.node_ids)[listed.edge_index]
     if len(dataset.relations) == 1 and (pairs < 0).all():  # which says the type of each end
         for end, kind in enumerate(dataset.relations[0][::2]):
-            pairs[end] = positions(keys, f"{kind}:" + listed.node_ids)[listed.edge_index[end]]
+            pairs[end] = index.find(f"{kind}:" + listed.node_ids)[listed.edge_index[end]]
     if (pairs < 0).any():
         edge, end = divmod(int((pairs.T < 0).argmax()), 2)
         unknown = listed.node_ids[listed.edge_index[end, edge]]

@@ -8,8 +8,10 @@ import numpy as np
 from fanin.io import arrays, features, labels, leaks, names, splits
 from fanin.io.dataset import MISSING, SPLITS, Attributes, Target
 from fanin.io.formats.matrices import split_arrays
+from fanin.io.ids import why_unusable
 from fanin.io.options import Options
 from fanin.io.sources import Source
+from fanin.io.tables.numbers import is_rounded
 from fanin.io.vertex_files import VertexFile, open_features, open_labels, open_table
 from fanin.io.vertices import Vertices
 
@@ -79,12 +81,11 @@ def _open(
     """Opens the files, and lets them settle which vertices there are."""
     matrices = [open_features(s, vertices, options) for s in sources.features if s.suffix in arrays.SUFFIXES]
     keyed = [open_features(s, vertices, options) for s in sources.features if s.suffix not in arrays.SUFFIXES]
-    lists = [file.ids for file in keyed if file.table and file.ids]
-    listed = (
-        [lists[0].texts[code] for code in lists[0].codes]
-        if lists and len(lists[0].texts) == len(lists[0].codes)
-        else None
-    )
+    for file in keyed:
+        file.ids = file.ids and vertices.reconciled(file.ids)
+    first = next((file.ids for file in keyed if file.table and file.ids), None)
+    is_a_list = first is not None and len(first.texts) == len(first.codes)
+    listed = [first.texts[code] for code in first.codes] if first and is_a_list else None
     for file in (*matrices, *keyed):
         if file.ids is None:
             vertices.number_by_rows(file.source, file.count, listed)
@@ -99,6 +100,8 @@ def _open(
         labelled = open_labels(sources.labels, vertices, options)
         if labelled.ids is None:
             vertices.number_by_rows(labelled.source, labelled.count)
+        else:
+            labelled.ids = vertices.reconciled(labelled.ids)
     is_useless = (
         labelled
         and not options.wants_labels
@@ -119,10 +122,15 @@ def _add_vertices(file: VertexFile, vertices: Vertices) -> None:
     # A new id that is a near copy of one that the file lacks is a misspelling, not a vertex.
     for text in new if not is_listed[:-1].all() else ():
         similar = vertices.similar(text)
-        if len(new) == len(found) or (similar is not None and not is_listed[vertices.find([similar])[0]]):
-            row = file.ids.first([other == text for other in file.ids.texts])[0]
-            none = f"none of its ids is a vertex of the graph, whose first is {vertices.ids[0]!r}"
-            raise ValueError(f"{file.locate(row)}: {none if similar is None else vertices.why_unknown(text)}")
+        if is_rounded(text) or (similar is not None and not is_listed[vertices.find([similar])[0]]):
+            problem = vertices.why_unknown(text)
+        elif len(new) == len(found):
+            strangers = f"none of its ids is a vertex of the graph, whose first is {vertices.ids[0]!r}"
+            problem = why_unusable(text) or strangers
+        else:
+            continue
+        row = file.ids.first([other == text for other in file.ids.texts])[0]
+        raise ValueError(f"{file.locate(row)}: {problem}")
     if (last := file.ids.texts[file.ids.codes[-1]]) in new and names.simplified(last) in _TOTALS:
         raise ValueError(f"{file.locate(file.count - 1)}: {last!r} looks like a row of totals; remove it")
     if new:

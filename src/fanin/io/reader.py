@@ -143,7 +143,7 @@ def _joined(dataset: Dataset, closed_by: str | None, sources: VertexSources, opt
     vertices = Vertices(dataset.node_ids, closed_by, partial(_first_mention, dataset))
     joined = join(vertices, sources, options)
     if not vertices.closed_by and options.header is None:
-        strays.check_spellings(dataset)
+        strays.check_spellings(dataset.node_ids, partial(_first_mention, dataset))
     target = joined.target or dataset.target
     if options.label_column and options.wants_labels and joined.target is None and target is not None:
         raise ValueError(f"no table of vertices has a column named {options.label_column[0]!r}")

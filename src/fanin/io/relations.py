@@ -10,10 +10,12 @@ import numpy as np
 from fanin.io import features, splits
 from fanin.io.combining import concatenated
 from fanin.io.dataset import MISSING, Attributes, Column, Dataset, NodeType, Target
+from fanin.io.formats.strays import check_spellings
+from fanin.io.ids import joined_ids
 from fanin.io.joining import Joined, VertexSources, join
 from fanin.io.options import File, Options
 from fanin.io.sources import Source
-from fanin.io.tables.coded import Coded, as_objects, joined
+from fanin.io.tables.coded import Coded, as_objects
 from fanin.io.vertices import Vertices
 
 Name = tuple[str, str, str]
@@ -87,15 +89,18 @@ def heterogeneous(relations: Sequence[Relation], options: Options, find: Callabl
     start, types = 0, []
     for name, sources in typed_sources(type_names, options, find).items():
         sides = [(i, side) for i, r in enumerate(relations) for side in (0, 1) if r.name[2 * side] == name]
-        coded = joined([relations[i].side(side) for i, side in sides]).in_numeric_order()
+        coded = joined_ids([relations[i].side(side) for i, side in sides])
         lengths = np.cumsum([relations[i].edges.num_edges for i, _ in sides])
         own_codes = np.split(coded.codes, lengths[:-1])
-        vertices = Vertices(as_objects(coded.texts), None, partial(_locate, relations, sides, own_codes))
+        ids, locate = as_objects(coded.texts), partial(_locate, relations, sides, own_codes)
+        vertices = Vertices(ids, None, locate)
         is_labelled = sources.labels or (
             options.labels is None and not any(j.target for _, j in parts.values())
         )
         own_options = options if is_labelled else options.without_labels()
         parts[name] = vertices, join(vertices, sources, own_options)
+        if not vertices.closed_by and options.header is None:
+            check_spellings(ids, locate)
         for (i, side), codes in zip(sides, own_codes, strict=True):
             ends[i][side] = start + (codes if vertices.moved is None else vertices.moved[codes])
         types.append(NodeType(name, start, start + len(vertices), parts[name][1].features))

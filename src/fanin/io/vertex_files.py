@@ -12,6 +12,7 @@ from fanin.io.options import Options
 from fanin.io.sources import Source
 from fanin.io.tables.cells import ArrayCells
 from fanin.io.tables.coded import Coded, as_objects
+from fanin.io.tables.numbers import integer_readings
 from fanin.io.tables.table import Table
 from fanin.io.vertices import Vertices
 
@@ -92,10 +93,8 @@ def open_labels(source: Source, vertices: Vertices, options: Options) -> VertexF
 
 
 def _of_json(source: Source, ids: list[str]) -> VertexFile:
-    coded = Coded.of(ids)
-    return VertexFile(
-        source, len(ids), Coded(coded.texts, coded.codes[0]), _row_of(source, "entry"), key="key"
-    )
+    coded = Coded.of(ids).merging_lookalikes().flat()
+    return VertexFile(source, len(ids), coded, _row_of(source, "entry"), key="key")
 
 
 def _row_of(source: Source, word: str = "row") -> Callable[[int], str]:
@@ -110,8 +109,7 @@ def open_table(source: Source, vertices: Vertices, options: Options, is_list: bo
     if column is None:
         file = VertexFile(source, len(table.texts(0).codes), None, table.locate, table, free)
     else:
-        coded = table.ids([column])
-        ids = Coded(coded.texts, coded.codes[0])
+        ids = table.ids([column]).flat()
         file = VertexFile(
             source, len(ids.codes), ids, table.locate, table, free, key=repr(table.names[column])
         )
@@ -127,7 +125,7 @@ def _id_column(table: Table, vertices: Vertices, options: Options) -> int | None
 
     def holds_ids(column: int) -> bool:
         cells = table.sample(column)
-        known = sum(map(vertices.has, set(cells)))
+        known = np.count_nonzero(vertices.find([*set(cells)]) >= 0)
         return (
             known > 0
             and 2 * len(set(cells)) > len(cells)
@@ -163,8 +161,7 @@ def _is_distinct(table: Table) -> bool:
 def _may_go_by_rows(table: Table, vertices: Vertices) -> bool:
     """Whether the vertices are numbers, and the table has enough rows and starts with no list of keys."""
     first = table.texts(table.columns[0]) if table.columns else table.texts(0)
-    is_key = len(first.texts) == len(first.codes) and not any(
-        "." in text or "," in text for text in first.texts
-    )
+    has_fractions = any(("." in text or "," in text) and not integer_readings(text) for text in first.texts)
+    is_key = len(first.texts) == len(first.codes) and not has_fractions
     is_numbered = vertices.closed_by is not None or all(map(str.isdigit, vertices.ids[:100]))
     return is_numbered and len(first.codes) >= len(vertices) and not is_key

@@ -1,6 +1,5 @@
 """A set of vertices, and the search for the ids that other files name."""
 
-import itertools
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -8,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from fanin.io import names
+from fanin.io.ids import IdIndex, in_digits, why_unusable
 from fanin.io.sources import Source
-from fanin.io.tables.coded import Coded, appearance, as_objects, counting
-from fanin.io.tables.numbers import whole_number
+from fanin.io.tables.coded import Coded, as_objects, counting
+from fanin.io.tables.numbers import integer_readings, whole_number
 
 
 class Vertices:
@@ -31,23 +31,33 @@ class Vertices:
         return len(self.ids)
 
     @cached_property
-    def _position_of(self) -> dict[str, int]:
-        return dict(zip(map(appearance, self.ids.tolist()), range(len(self)), strict=True))
+    def _index(self) -> IdIndex:
+        return IdIndex(self.ids)
 
     def has(self, text: str) -> bool:
         return bool(self.find([text])[0] >= 0)
 
     def find(self, texts: Sequence[str]) -> np.ndarray:
         """Each id's position, or -1. Where vertices are numbered rows, 3.0 and 003 are row 3."""
-        positions = map(self._position_of.get, map(appearance, texts), itertools.repeat(-1))
-        found = np.fromiter(positions, np.int64, len(texts))
-        if self.closed_by:
-            for unknown in np.flatnonzero(found < 0).tolist():
-                if (number := whole_number(texts[unknown])) is not None:
-                    found[unknown] = self._position_of.get(str(number), -1)
+        found = self._index.find(texts)
+        if self.closed_by and len(unknown := np.flatnonzero(found < 0)):
+            numbers = [whole_number(texts[row]) for row in unknown.tolist()]
+            found[unknown] = self._index.find_as_spelled(["" if n is None else str(n) for n in numbers])
         return found
 
+    def reconciled(self, ids: Coded) -> Coded:
+        """Another file's ids. If it spells the graph's numbers in another way, both change to digits."""
+        if self.closed_by:  # its order is that of a file's rows
+            return ids
+        as_spelled = self._index.find_as_spelled(ids.texts)
+        if as_spelled.min() >= 0 or np.array_equal(as_spelled, self._index.find(ids.texts)):
+            return ids
+        self._become_ordered(in_digits(self.ids) or [])
+        return ids.renamed(in_digits(ids.texts) or [])
+
     def why_unknown(self, text: str) -> str:
+        if reason := why_unusable(text):
+            return reason
         if self.closed_by and len(self) and self.ids[0] in ("0", "1") and self.ids[-1].isdigit():
             return _no_such_row(text, self.closed_by, int(self.ids[0]), int(self.ids[-1]))
         if (similar := self.similar(text)) is not None:
@@ -64,8 +74,7 @@ class Vertices:
         return {_loose(text): text for text in self.ids.tolist()}
 
     def add(self, texts: Sequence[str]) -> None:
-        grown = Coded([*self.ids.tolist(), *texts], np.arange(len(self))).in_numeric_order()
-        self._become(as_objects(grown.texts), grown.codes)
+        self._become_ordered([*self.ids.tolist(), *texts])
 
     def number_by_rows(self, source: Source, count: int, listed: Sequence[str] | None = None) -> None:
         """Make the vertices the rows of a file that has no ids. `listed` is a table's ids, in its order."""
@@ -75,14 +84,16 @@ class Vertices:
                     f"{source}: has {count:,} rows, but {self.closed_by} has {len(self):,} vertices"
                 )
             return
-        rows = [whole_number(text) for text in self.ids.tolist()]
+        rows = [whole_number(text) for text in in_digits(self.ids) or self.ids]
         is_row = np.array([row is not None and 0 <= row < count for row in rows], bool)
         if is_row.all():
             self._become(counting(count), np.array(rows, np.int64))
         elif listed is not None and len(listed) == count and set(listed) >= set(self.ids.tolist()):
             position_of = {text: position for position, text in enumerate(listed)}
             self._become(as_objects(listed), np.array([position_of[text] for text in self.ids.tolist()]))
-        elif not np.array_equal(self.ids, counting(count, 1)):
+        elif len(rows) == count and set(rows) == set(range(1, count + 1)):
+            self._become(counting(count, 1), np.array(rows, np.int64) - 1)
+        else:
             vertex = int(is_row.argmin())
             problem = _no_such_row(self.ids[vertex], source.file_name, 0, count - 1)
             advice = (
@@ -91,11 +102,16 @@ class Vertices:
             raise ValueError(f"{self._locate(vertex)} {problem}{advice}")
         self.closed_by = source.file_name
 
+    def _become_ordered(self, texts: list[str]) -> None:
+        """`texts` starts with an id for each present vertex."""
+        ordered = Coded(texts, np.arange(len(self))).in_numeric_order()
+        self._become(as_objects(ordered.texts), ordered.codes)
+
     def _become(self, ids: np.ndarray, new_positions: np.ndarray) -> None:
         self.ids = ids
         if self.moved is not None or not np.array_equal(new_positions, np.arange(len(new_positions))):
             self.moved = new_positions if self.moved is None else new_positions[self.moved]
-        for cached in ("_position_of", "_by_loose_spelling"):
+        for cached in ("_index", "_by_loose_spelling"):
             self.__dict__.pop(cached, None)
 
 
@@ -105,5 +121,7 @@ def _no_such_row(text: str, file: str, first: int, last: int) -> str:
 
 
 def _loose(text: str) -> str:
-    number = whole_number(text)
-    return re.sub(r"\s+", " ", names.folded(text)) if number is None else str(number)
+    """The same for every spelling of a number, and for a name in any letter case and spacing."""
+    if (number := whole_number(text)) is not None:
+        return str(number)
+    return max(integer_readings(text).values(), key=len, default=re.sub(r"\s+", " ", names.folded(text)))

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 
 from fanin.io.dataset import Attributes, Matrix
+from fanin.io.ids import IdIndex
 from fanin.io.names import simplified
 from fanin.training.columns import MOST_DEVIATIONS, ColumnEncoding, Numbers, Terms, fit_column
 
@@ -105,7 +105,7 @@ class Encoding:
 
     def _own_inputs(self, keys: np.ndarray) -> Matrix:
         """A vertex that is new has none, and is known by its neighbours alone."""
-        places = positions(self.embedded, keys)
+        places = IdIndex(self.embedded).find(keys)
         if not (known := places >= 0).any():
             raise ValueError(
                 "the model learned an embedding for each vertex, and the data has none of those vertices "
@@ -113,12 +113,6 @@ class Encoding:
             )
         parts = (np.ones(known.sum(), np.float32), places[known], np.append(0, known.cumsum()))
         return scipy.sparse.csr_array(parts, (len(keys), len(self.embedded)))
-
-
-def positions(known: Iterable[str], wanted: Iterable[str]) -> np.ndarray:
-    """Where each of `wanted` is among `known`, or -1."""
-    place = {key: position for position, key in enumerate(known)}
-    return np.array([place.get(key, -1) for key in wanted], np.int64)
 
 
 def csr_tensor(matrix: scipy.sparse.csr_array) -> Tensor:

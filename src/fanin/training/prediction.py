@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from fanin.graph import Graph
 from fanin.io import Dataset, read_dataset
+from fanin.io.ids import IdIndex
 from fanin.training.columns import Terms
 from fanin.training.devices import find_device
-from fanin.training.features import positions
 from fanin.training.folder import RunFolder
 from fanin.training.graphs import Collection
 from fanin.training.links import link_scores
@@ -111,7 +111,7 @@ class Predictor:
         if not (embedded := self.problem.features.embedded):
             return 0
         bare = [vertex_keys(dataset, kind.name) for kind in dataset.node_types if not kind.features]
-        return int((positions(embedded, np.concatenate(bare or [vertex_keys(dataset)])) < 0).sum())
+        return int((IdIndex(embedded).find(np.concatenate(bare or [vertex_keys(dataset)])) < 0).sum())
 
     def _rows(self, dataset: Dataset) -> Tensor:
         if self.problem.level != "link":
@@ -151,7 +151,7 @@ def _selected(columns: Columns, rows: np.ndarray) -> Columns:
 
 
 def _positions(keys: np.ndarray, ids: Sequence[str]) -> np.ndarray:
-    if ((found := positions(keys, ids)) < 0).any():
+    if ((found := IdIndex(keys).find(ids)) < 0).any():
         raise ValueError(f"the data has no id {ids[int(found.argmin())]!r}; its ids are like {keys[0]!r}")
     return found
 

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from fanin.io.dataset import SPLITS, Attributes, Column, Dataset, Target
+from fanin.io.ids import IdIndex
 from fanin.io.names import folded
 from fanin.training import edges as listing
 from fanin.training import signals
-from fanin.training.features import Encoding, positions
+from fanin.training.features import Encoding
 from fanin.training.pairs import split_links, type_starts
 from fanin.training.problem import Inputs, Prepared, Problem
 from fanin.training.splits import complete_splits, strata_of
@@ -201,8 +202,10 @@ def _inputs(problem: Problem, dataset: Dataset, edges: listing.Edges) -> Inputs:
 
 def _type_codes(problem: Problem, types: Column) -> np.ndarray:
     """The model's number for each of the column's types, in any letter case, or -1."""
-    exact = positions(problem.edge_types, given := types.categories or ())
-    return np.where(exact < 0, positions(map(folded, problem.edge_types), map(folded, given)), exact)
+    given = types.categories or []
+    exact = IdIndex(problem.edge_types).find_as_spelled(given)
+    caseless = IdIndex([*map(folded, problem.edge_types)]).find_as_spelled([*map(folded, given)])
+    return np.where(exact < 0, caseless, exact)
 
 
 def _node_features(problem: Problem, dataset: Dataset, edges: listing.Edges) -> Attributes:

@@ -13,9 +13,10 @@ from fanin.io.combining import concatenated, mirrored
 from fanin.io.dataset import SPLITS, Attributes, Column, Dataset
 from fanin.io.formats.edge_columns import DIRECTIONS, EdgeColumns, find_columns
 from fanin.io.formats.strays import check_rows, check_sides
+from fanin.io.ids import joined_ids
 from fanin.io.options import Options
 from fanin.io.sources import Source
-from fanin.io.tables.coded import Coded, as_objects, counting, joined
+from fanin.io.tables.coded import Coded, as_objects, counting
 from fanin.io.tables.table import Table
 
 _KONECT = re.compile(r"%\s*(sym|asym|bip)(\s+\w+)?[\s,;]*", re.IGNORECASE)
@@ -64,7 +65,7 @@ def read_split_edges(sources: Mapping[int, Source], options: Options) -> Dataset
     for split, source in sorted(sources.items()):
         part, _ = read_edge_list(source, options)
         parts.append(replace(part, edge_splits={SPLITS[split]: np.arange(part.num_edges)}))
-    ends = joined([Coded(part.node_ids.tolist(), part.edge_index) for part in parts]).in_numeric_order()
+    ends = joined_ids([Coded(part.node_ids.tolist(), part.edge_index) for part in parts])
     return replace(concatenated(parts, as_objects(ends.texts), ends.codes), detected=parts[0].detected)
 
 

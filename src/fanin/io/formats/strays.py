@@ -2,13 +2,14 @@
 
 import logging
 import re
+from collections.abc import Callable
 
 import numpy as np
 
 from fanin.io import names
-from fanin.io.dataset import Dataset
+from fanin.io.ids import why_unusable
 from fanin.io.tables.coded import Coded
-from fanin.io.tables.numbers import is_missing, whole_number
+from fanin.io.tables.numbers import integer_readings, is_missing, is_rounded, whole_number
 from fanin.io.tables.table import Table
 
 _WORDS = re.compile(r"[^\W\d]+([ .-][^\W\d]+)*\d?")
@@ -82,13 +83,18 @@ def check_sides(table: Table, columns: tuple[int, int], ends: Coded) -> None:
         )
 
 
-def check_spellings(dataset: Dataset) -> None:
-    """Ids are text, so a column that went through floats would double the vertices."""
-    floats = [text for text in dataset.node_ids[:_SAMPLE_IDS] if re.fullmatch(r"\d+[.,]0+", text)]
-    ids = set(dataset.node_ids) if floats else set()
-    if len(twins := [text for text in floats if text.rstrip("0")[:-1] in ids]) > 1:
-        edge = (dataset.node_ids == twins[0])[dataset.edge_index].any(axis=0).argmax()
-        raise ValueError(
-            f"{dataset.locate_edge(int(edge))}: {twins[0]!r} and {twins[0].rstrip('0')[:-1]!r} would be two "
-            "vertices, as ids are text; spell them alike, or pass --header or --no-header to keep both"
-        )
+def check_spellings(ids: np.ndarray, locate: Callable[[int], str]) -> None:
+    """Ids are text, so a number format would double the vertices, or merge those that it rounds."""
+    sample = dict.fromkeys([*ids[:_SAMPLE_IDS], *ids[:: len(ids) // _SAMPLE_IDS + 1]])
+    formatted = [text for text in sample if text[:1].isdigit() and not text.isdigit()]
+    every = set(ids) if any(map(integer_readings, formatted)) else set()
+    twins = {text: own for text in formatted for own in integer_readings(text).values() if own in every}
+    if rounded := [*filter(is_rounded, formatted)]:
+        text, problem = rounded[0], why_unusable(rounded[0])
+    elif len(twins) > 1:
+        text = next(iter(twins))
+        problem = f"{text!r} and {twins[text]!r} would be two vertices, as ids are text; spell them alike"
+    else:
+        return
+    where = locate(int(np.argmax(ids == text)))
+    raise ValueError(f"{where} {problem}, or pass --header or --no-header to keep the ids as they are")

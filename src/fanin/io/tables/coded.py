@@ -40,6 +40,10 @@ class Coded:
             list(map(str, distinct.tolist())), codes.reshape(values.shape).astype(np.int64, copy=False), True
         )
 
+    def flat(self) -> "Coded":
+        """A lone column, without the axis of columns."""
+        return replace(self, codes=self.codes[0])
+
     def renamed(self, texts: Iterable[str]) -> "Coded":
         """With another text for each, merging those that become equal."""
         if (texts := list(texts)) == self.texts:

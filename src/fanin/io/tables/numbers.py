@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
 import numpy as np
 
@@ -12,6 +13,7 @@ MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none")
 _NO_NUMBER = frozenset((*MISSING_WORDS, "?", "-", "--", "–", "—", ".", "\\n", "n.a.", "unknown", "missing"))
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _NOT_PLAIN = re.compile(r"[^-+.\deE\n]")
+_SCIENTIFIC = re.compile(r"[1-9][.,](\d+)e\+(\d\d)", re.IGNORECASE)
 _CURRENCY = re.compile(r"^([-+]?)[$€£¥₹] ?| ?[$€£¥₹]$")
 
 
@@ -41,8 +43,7 @@ def readings(text: str) -> dict[str, float]:
     found = {}
     for mark, notation in _NOTATIONS.items():
         if (match := notation.fullmatch(text)) and (match[2] or match[3]):
-            sign, whole, fraction, exponent = match.groups("")
-            found[mark] = float(f"{sign}{re.sub('[^0-9]', '', whole)}.{fraction}0{exponent}") / divisor
+            found[mark] = float(_in_program_notation(match)) / divisor
     return found
 
 
@@ -73,3 +74,30 @@ def whole_number(text: str) -> int | None:
     if not _PLAIN.fullmatch(text) or re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", text):
         return None
     return int(float(text)) if float(text).is_integer() else None
+
+
+def integer_readings(text: str) -> dict[str, str]:
+    """An id in plain digits, under each decimal mark that makes a whole number of it.
+
+    Codes such as 007, +49 and 1e5 have none, since no number format writes those.
+    """
+    text, found = unicodedata.normalize("NFKC", text).lower(), {}
+    if not re.fullmatch(r"-?(?!0\d)\d[^e]{0,40}(e\+\d\d)?", text) or is_rounded(text):
+        return {}
+    for mark, notation in _NOTATIONS.items():
+        if (match := notation.fullmatch(text)) and match[3] != "":
+            value = Decimal(_in_program_notation(match))
+            if value == int(value):
+                found[mark] = str(int(value))
+    return found
+
+
+def is_rounded(text: str) -> bool:
+    """Whether digits were cut off, as spreadsheets do from 12 and awk from 7. R's 1.5e+07 is exact."""
+    match = _SCIENTIFIC.fullmatch(text)
+    return match is not None and len(match[1]) < int(match[2]) and (len(match[1]) >= 4 or int(match[2]) >= 11)
+
+
+def _in_program_notation(match: re.Match[str]) -> str:
+    sign, whole, fraction, exponent = match.groups("")
+    return f"{sign}{re.sub('[^0-9]', '', whole)}.{fraction}0{exponent}"

@@ -123,8 +123,7 @@ class Table:
 
     def texts(self, column: int) -> Coded:
         """In order of first appearance."""
-        coded = self._coded([column])
-        return Coded(coded.texts, coded.codes[0])
+        return self._coded([column]).flat()
 
     def ids(self, columns: Sequence[int]) -> Coded:
         """The ids of several columns together: in numeric order if all are integers, else as they appear."""
