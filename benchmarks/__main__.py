@@ -6,12 +6,13 @@ import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 import torch
 
-from benchmarks import checking, datasets, report, results, runner
+from benchmarks import checking, datasets, report, results, runner, summary
 from benchmarks.processes import ROOT
 from benchmarks.suite import BACKWARD, FANIN, FORWARD, Case, Suite
 from benchmarks.suites import SUITES
@@ -43,10 +44,13 @@ def _add_options(parser: ArgumentParser, suite: Suite) -> None:
     add("--cases", "--layers", "--reductions", nargs="+", type=_one_of(groups), default=suite.groups,
         metavar="NAME", help="; ".join(groups))  # fmt: skip
     add("--only", nargs="+", type=_one_of(suite.contenders), metavar="NAME", help=", ".join(suite.contenders))
-    add("--dtype", choices=checking.TOLERANCE, default="float32")
+    add("--dtype", nargs="+", choices=checking.TOLERANCE, default=suite.dtypes, help="default: %(default)s")
     parser.set_defaults(modes=suite.modes)
     add("--backward", dest="modes", action="store_const", const=[BACKWARD], help="forward and backward")
     add("--forward", dest="modes", action="store_const", const=[FORWARD], help="forward alone")
+    if suite.selection:
+        ways = list(dict.fromkeys(case.interface for case in suite.selection(1)))
+        add("--interfaces", nargs="+", type=_one_of(ways), default=ways, metavar="NAME", help="; ".join(ways))
     add("--graph-as", choices=["Graph", "edge_index", "optimized"], default="Graph", help="Fanin's input")
 
     add = parser.add_argument_group("how to run it").add_argument
@@ -85,6 +89,8 @@ def _parser() -> ArgumentParser:
     for name, suite in SUITES.items():
         _add_options(commands.add_parser(name, help=suite.summary, description=suite.summary), suite)
     commands.add_parser("table", help="Print a results file as Markdown.").add_argument("file", type=Path)
+    summarise = commands.add_parser("summary", help="Print the sweep's results files as one summary.")
+    summarise.add_argument("files", nargs="+", type=Path)
     return parser
 
 
@@ -102,6 +108,18 @@ def _graphs(suite: Suite, options: Namespace) -> list[str]:
     return graphs
 
 
+def _cases(suite: Suite, options: Namespace) -> list[Case]:
+    """Those on one graph are together."""
+    grid = product(
+        _graphs(suite, options), options.cases, sorted(options.widths), options.dtype, options.modes
+    )
+    cases = dict.fromkeys(Case(group, graph, *rest) for graph, group, *rest in grid)
+    if not suite.selection:
+        return list(filter(suite.includes, cases))
+    chosen = [case for case in suite.selection(options.threads) if case.interface in options.interfaces]
+    return [case for case in chosen if replace(case, interface="") in cases]
+
+
 def main(arguments: list[str] | None = None) -> int:
     """Returns 1 if Fanin did not finish a case or any contender's answer was wrong."""
     parser = _parser()
@@ -110,15 +128,16 @@ def main(arguments: list[str] | None = None) -> int:
         stored = results.read(options.file)
         print(report.markdown(stored, SUITES[stored["suite"]]))
         return 0
+    if options.suite == "summary":
+        print(summary.markdown([results.read(file) for file in options.files]))
+        return 0
     if options.resume and not options.output:
         parser.error("--resume needs --output")
     if options.against and options.output and options.against.resolve() == options.output.resolve():
         parser.error("--output would overwrite the file given to --against")
 
     suite = SUITES[options.suite]
-    grid = product(_graphs(suite, options), options.cases, sorted(options.widths), options.modes)
-    cases = [Case(group, graph, width, options.dtype, mode) for graph, group, width, mode in grid]
-    measured = runner.run(suite, list(filter(suite.includes, dict.fromkeys(cases))), options)
+    measured = runner.run(suite, _cases(suite, options), options)
     print(report.markdown(measured, suite))
     outcomes = [
         (name, result["status"]) for row in measured["rows"] for name, result in row["results"].items()

@@ -8,17 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from time import perf_counter
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from benchmarks.datasets import Arrays, Dataset
-from benchmarks.suite import BACKWARD, FORWARD, Case, Task, Trial
+from benchmarks.suite import BACKWARD, FORWARD, Case, Record, Task, Trial
 
 TOLERANCE = {"float64": 1e-6, "float32": 1e-3, "float16": 5e-2, "bfloat16": 2e-1}
 EXPECTED, WEIGHT = "expected/", "weight/"  # prefixes of a reference's names
-FEATURES, GRADIENT = 0, 1  # seeds
+FEATURES, GRADIENT, QUERIES, KEYS, ON_EDGES = range(5)  # seeds
 _PERIOD = 1021
 
 
@@ -42,12 +43,25 @@ def random_rows(ids: np.ndarray, count: int, width: int, dtype: torch.dtype, see
     return (coarse[ids // _PERIOD] + fine[ids % _PERIOD]).double()
 
 
+def edge_values(task: Task, width: int) -> Tensor:
+    return random_matrix(task.dataset.edges, width, task.case.torch_dtype, ON_EDGES, task.device)
+
+
 def to_numpy(tensor: Tensor) -> np.ndarray:
     return tensor.detach().double().cpu().numpy()
 
 
 def weights_of(module: nn.Module) -> Arrays:
     return {WEIGHT + name: to_numpy(value) for name, value in module.state_dict().items()}
+
+
+def matrix_entries(reference: Arrays, prefix: str = "") -> int:
+    """The entries of the weight matrices whose names start so."""
+    return sum(
+        array.size
+        for name, array in reference.items()
+        if name.startswith(WEIGHT + prefix) and array.ndim == 2
+    )
 
 
 def stored_weights(task: Task) -> dict[str, Tensor]:
@@ -87,6 +101,9 @@ class Sample:
             pairs = np.stack([dataset.sources[edges], np.repeat(nodes, degrees)])
             nodes = np.union1d(nodes, pairs[0])
         return Sample(rows, nodes, edges, torch.from_numpy(np.searchsorted(nodes, pairs)))
+
+    def edge_values(self, case: Case, dataset: Dataset, width: int) -> Tensor:
+        return random_rows(self.edges, dataset.edges, width, case.torch_dtype, ON_EDGES)
 
     def reference(self, case: Case, dataset: Dataset, function: Callable[[Tensor], Tensor]) -> Arrays:
         """What `trial` must find, given a float64 `function` of this sample's vertices."""
@@ -147,3 +164,15 @@ def error(found: Arrays, reference: Arrays) -> float:
             relative = np.linalg.norm(actual - expected, axis=1) / np.maximum(sizes, typical)
             errors.append(np.sqrt(np.mean(relative**2)))
     return float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))
+
+
+def check(trial: Trial, task: Task) -> Record:
+    """Makes the first call, and readies the trial for timing if its answer is right."""
+    start = perf_counter()
+    found = trial.probe()
+    first = perf_counter() - start
+    relative = error(found, task.reference)
+    if relative > TOLERANCE[task.case.dtype]:
+        return {"status": "wrong", "reason": f"relative error {relative:.2g}"}
+    trial.after_probe()
+    return {"status": "ok", "first_seconds": first, "error": relative}

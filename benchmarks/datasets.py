@@ -22,6 +22,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fani
 # Ordered by cost, so that what a peer does on one graph can rule out the next.
 BENCHMARK_GRAPHS = ("pubmed", "ca-hepph", "fbartist", "ogbl-ddi", "cnr-2000", "road", "collab")
 GENERATED_GRAPHS = ("grid", "power-law")
+HUGE = "huge"  # 100 million edges
 
 
 class Dataset:
@@ -216,6 +217,7 @@ GENERATORS: dict[str, Callable[[], Arrays]] = {
     "small-graphs": partial(_small_graphs, 256, 30),
     "molecule": _molecule,
     "communities": partial(sampling_graphs.communities, 1_000_000, 16_300_000),
+    HUGE: partial(sampling_graphs.communities, 3_300_000, 54_500_000),
     "citations": partial(sampling_graphs.citations, 400_000, 570_000, 30_000),
     "small-citations": partial(sampling_graphs.citations, 500, 1_500, 500),
 }
@@ -226,9 +228,9 @@ def is_available(name: str, data: Path) -> bool:
 
 
 def load(name: str, data: Path, cache: Path, scratch: Path) -> Dataset:
-    """A file is parsed once into ``cache``; a generated graph lasts as long as ``scratch``."""
+    """A file, or the huge graph, is built once into ``cache``. Other graphs last as long as ``scratch``."""
     if name in GENERATORS:
-        build, stored = GENERATORS[name], scratch / f"{name}.npz"
+        build, stored = GENERATORS[name], (cache if name == HUGE else scratch) / f"{name}.npz"
     else:
         relative, read = FILES[name]
         build = partial(read, data / relative)

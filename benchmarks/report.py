@@ -21,6 +21,10 @@ def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else f"{seconds * 1e3:#.3g}".rstrip(".")
 
 
+def times(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:.{2 if ratio < 10 else 1}f}×"
+
+
 def megabytes(count: float) -> str:
     return f"{count / 1e6:,.0f}"
 
@@ -65,10 +69,12 @@ def _cells(row: Record, suite: Suite, show_mode: bool) -> dict[str, str]:
     return {
         "Case": row["group"],
         "Mode": row["mode"] if show_mode else "",
+        "Type": row["dtype"] if len(suite.dtypes) > 1 else "",
+        "Interface": row.get("interface", ""),
         "Graph": row["graph"],
         "Width": str(row["width"]),
         **{name: timing(row["results"].get(name)) for name in suite.contenders},
-        "Speed-up": f"{ratio:.2f}×" if ratio else "",
+        "Speed-up": times(ratio),
         "Limit": milliseconds(row["limit_seconds"]) if "limit_seconds" in row else "",
         "Fanin MB": megabytes(working_bytes(ours)) if ours else "",
         "Peer MB": megabytes(working_bytes(theirs)) if theirs else "",

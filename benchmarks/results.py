@@ -10,7 +10,7 @@ from benchmarks.suite import FANIN, Case, Record
 
 
 def case_of(row: Record) -> Case:
-    return Case(**{field.name: row[field.name] for field in fields(Case)})
+    return Case(**{field.name: row[field.name] for field in fields(Case) if field.name in row})
 
 
 def finished(row: Record) -> dict[str, Record]:
@@ -22,10 +22,15 @@ def fastest_peer(row: Record) -> str | None:
     return min(peers, key=peers.__getitem__, default=None)
 
 
-def speedup(row: Record) -> float | None:
-    """The fastest peer's time over Fanin's."""
-    peer, results = fastest_peer(row), finished(row)
-    return results[peer]["seconds"] / results[FANIN]["seconds"] if peer and FANIN in results else None
+def speedup(row: Record, peer: str | None = None) -> float | None:
+    """A peer's time over Fanin's: by default, the fastest peer's."""
+    peer, results = peer or fastest_peer(row) or "", finished(row)
+    return results[peer]["seconds"] / results[FANIN]["seconds"] if {peer, FANIN} <= results.keys() else None
+
+
+def over_pyg(row: Record) -> float | None:
+    """PyG cannot sample without its extensions, so there it stands at its best."""
+    return speedup(row, "pyg") or speedup(row, "pyg-trimmed")
 
 
 def working_bytes(result: Record) -> int:

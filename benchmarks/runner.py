@@ -19,6 +19,8 @@ from benchmarks.processes import Worker, measure_hardware
 from benchmarks.suite import FANIN, Case, Record, Suite
 
 _IDLE_BYTES = 3e9  # a paused worker that holds more is ended, to leave the memory to the others
+# The machine's speed drifts over tenths of a second, by more than short calls differ.
+_SHORT_SECONDS, _TURN_SECONDS = 0.02, 0.005
 
 
 def _stored(options: Namespace, settings: Record) -> Record | None:
@@ -92,8 +94,32 @@ class Run:
         for name in skipping.likely_order(row, earlier, names):
             row["results"][name] = self._skip(case, row, earlier, name) or self._measure(name, request)
             print(report.progress(row, name), file=sys.stderr)
-            if self.options.output:
-                results.write(self.results, self.options.output)
+            self._save()
+        self._take_turns(row, names)
+
+    def _save(self) -> None:
+        if self.options.output:
+            results.write(self.results, self.options.output)
+
+    def _take_turns(self, row: Record, measured: list[str]) -> None:
+        """Times short calls again, in rounds. Every contender that finished takes part, or none does."""
+        names, leader = (
+            [name for name in results.finished(row) if name in self.workers],
+            results.fastest_peer(row),
+        )
+        are_ready = all(name in measured and self.workers[name].process for name in names)
+        if not (
+            self.suite.rounds and are_ready and leader and row["results"][leader]["seconds"] < _SHORT_SECONDS
+        ):
+            return
+        for _ in range(self.suite.rounds):
+            names.reverse()
+            for name in names:
+                answer = self.workers[name].ask({"again": _TURN_SECONDS})
+                row["results"][name] |= answer
+                if answer["status"] != "ok":
+                    return
+        self._save()
 
     def _request(self, case: Case, dataset: Dataset, row: Record) -> Record:
         reference, file = self.suite.reference(case, dataset), self.scratch / "reference.npz"
@@ -106,6 +132,7 @@ class Run:
             "case": asdict(case),
             "dataset": str(dataset.file.absolute()),
             "reference": str(file),
+            "keep": self.suite.rounds > 0,
             "graph_as": self.options.graph_as,
             "seconds": self.suite.seconds if self.options.seconds is None else self.options.seconds,
         }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ class Case:
     width: int
     dtype: str = "float32"
     mode: str = BACKWARD
+    interface: str = ""  # how Fanin is called, in a suite that has several ways
 
     @property
     def torch_dtype(self) -> torch.dtype:
@@ -40,6 +42,7 @@ class Task:
     reference: Arrays
     graph_as: str  # how Fanin is given the graph
     device: str = "cpu"
+    scratch: Path = Path()  # a folder that lasts as long as the run
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Trial:
     run: Callable[[], object]
     probe: Callable[[], Arrays]  # does the work of `run` and returns arrays named as in the reference
     after_probe: Callable[[], None] = lambda: None  # puts the inputs in the state that is timed
+    is_always_cold: bool = False  # each run is a new process, so the checked one is as good a time as any
+    figures: Callable[[], Record] = dict  # what the runs measured themselves, to add to the result
 
 
 @dataclass(frozen=True)
@@ -57,9 +62,7 @@ class Contender:
     libraries: tuple[str, ...] = ()  # imported before anything is measured
     environment: str | None = None  # a folder under --peers; None is this interpreter
     supports: Callable[[Case], bool] = lambda case: True
-    edge_tensors: Callable[[Case], int] = lambda case: (
-        0
-    )  # how many of edges × width it holds at once, at least
+    edge_tensors: Callable[[Case], int] = lambda case: 0  # of edges × width, held at once, at least
 
 
 @dataclass(frozen=True)
@@ -72,11 +75,15 @@ class Suite:
     generated_graphs: Sequence[str]  # run when the data folder has none of `graphs`
     widths: Sequence[int]
     modes: Sequence[str] = (BACKWARD,)
+    dtypes: Sequence[str] = ("float32",)
     other_groups: Sequence[str] = ()  # run on request
     needs: Sequence[str] = ()  # arrays that a dataset must have besides its edges
     includes: Callable[[Case], bool] = lambda case: True
+    # The cases for so many threads, in place of all combinations. The command's options only narrow them.
+    selection: Callable[[int], list[Case]] | None = None
     work: Callable[[Case, Dataset, Arrays], tuple[float, float]] | None = None  # least bytes and FLOPs
     seconds: float = 0.5  # spent on repeating one contender's case
+    rounds: int = 0  # further turns that every contender takes at a case of short calls
     skips_outpaced: bool = False  # where running every peer on every case would take hours
     fresh_processes: Sequence[str] = ()  # contenders that get one a case, for a true first call or peak
     columns: Mapping[str, Callable[[Record], str]] = field(default_factory=dict)  # more, for a finished row

@@ -11,37 +11,11 @@ import time
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
-from torch_geometric.utils import softmax
 
 import fanin
+from benchmarks.own_layers import Attention, EdgeNetwork
 
 WIDTH = 64
-
-
-class Attention(pyg.MessagePassing):
-    def __init__(self) -> None:
-        super().__init__()
-        self.query, self.key = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
-
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        return self.propagate(edge_index, x=x, q=self.query(x), k=self.key(x))
-
-    def message(self, x_j: Tensor, q_i: Tensor, k_j: Tensor, index: Tensor, size_i: int) -> Tensor:
-        return softmax((q_i * k_j).sum(-1, keepdim=True) / 8, index, None, size_i) * x_j
-
-
-class EdgeNetwork(pyg.MessagePassing):
-    def __init__(self) -> None:
-        super().__init__("mean")
-        self.network = nn.Sequential(
-            nn.Linear(2 * WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU()
-        )
-
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        return self.propagate(edge_index, x=x)
-
-    def message(self, x_i: Tensor, x_j: Tensor) -> Tensor:
-        return self.network(torch.cat([x_i, x_j], -1))
 
 
 def step(layer: nn.Module, x: Tensor, edge_index: Tensor) -> float:
@@ -62,7 +36,13 @@ def main() -> None:
     x = torch.randn(arguments.vertices, WIDTH, requires_grad=True)
     count = arguments.steps + 1
     graphs = [torch.randint(len(x), (2, arguments.edges)) for _ in range(count if arguments.fresh else 1)]
-    layers = [Attention(), EdgeNetwork(), pyg.AGNNConv(), pyg.ChebConv(WIDTH, WIDTH, 3), pyg.LGConv()]
+    layers = [
+        Attention(WIDTH),
+        EdgeNetwork(WIDTH),
+        pyg.AGNNConv(),
+        pyg.ChebConv(WIDTH, WIDTH, 3),
+        pyg.LGConv(),
+    ]
     for plain in (*layers, pyg.GENConv(WIDTH, WIDTH), pyg.ResGatedGraphConv(WIDTH, WIDTH)):
         pair = (plain, fanin.accelerate(copy.deepcopy(plain)))
         times = [[step(layer, x, graphs[i % len(graphs)]) for layer in pair] for i in range(count)]

@@ -22,7 +22,7 @@ import torch
 
 from benchmarks import checking
 from benchmarks.datasets import Dataset
-from benchmarks.suite import FANIN, Case, Contender, Record, Task, Trial
+from benchmarks.suite import FANIN, FORWARD, Case, Contender, Record, Task, Trial
 from benchmarks.suites import SUITES
 
 # On a virtual machine, pages that the host has taken back make the first few runs several times slower.
@@ -56,41 +56,67 @@ def _repeat(trial: Trial, seconds: float) -> list[float]:
             return samples
 
 
-def measure(contender: Contender, task: Task, seconds: float) -> Record:
-    trial = contender.prepare(task)
-    prepared = resident_bytes()
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    start = perf_counter()
-    found = trial.probe()
-    first = perf_counter() - start
-    error = checking.error(found, task.reference)
-    if error > checking.TOLERANCE[task.case.dtype]:
-        return {"status": "wrong", "reason": f"relative error {error:.2g}"}
-    trial.after_probe()
-    samples = _repeat(trial, seconds)
-    return {
-        "status": "ok",
-        "seconds": samples[0],
-        "median_seconds": np.median(samples),
-        "first_seconds": first,
-        "runs": len(samples),
-        "error": error,
-        "prepared_bytes": prepared,
-        "peak_bytes": status_bytes("VmHWM"),
-    }
+class Timing:
+    """A contender's case, and its times so far."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        self.samples: list[float] = []
+
+    def start(self, task: Task, seconds: float) -> Record:
+        prepared = resident_bytes()
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        checked = checking.check(self.trial, task)
+        if checked["status"] != "ok":
+            return checked
+        self.samples += [checked["first_seconds"]] * self.trial.is_always_cold
+        return (
+            checked | self.go_on(seconds) | {"prepared_bytes": prepared, "peak_bytes": status_bytes("VmHWM")}
+        )
+
+    def go_on(self, seconds: float) -> Record:
+        self.samples += _repeat(self.trial, seconds)
+        times = {"seconds": min(self.samples), "median_seconds": np.median(self.samples)}
+        return {"status": "ok", "runs": len(self.samples)} | times | self.trial.figures()
 
 
-def _answer(contender: Contender, request: Record) -> Record:
-    try:
-        with np.load(request["reference"]) as reference:
-            dataset = _load_dataset(Path(request["dataset"]))
-            task = Task(Case(**request["case"]), dataset, dict(reference), request["graph_as"])
-        return measure(contender, task, request["seconds"])
-    except Exception as problem:
-        if isinstance(problem, MemoryError) or re.search("allocate memory|bad_alloc", str(problem)):
-            return {"status": "memory", "reason": "reached the memory cap"}
-        traceback.print_exc()
-        return {"status": "failed", "reason": type(problem).__name__}  # the message may hold paths
+class Server:
+    def __init__(self, name: str, contender: Contender) -> None:
+        self.name, self.contender = name, contender
+        self.imported = resident_bytes()
+        self.timing: Timing | None = None
+
+    def answer(self, request: Record) -> Record:
+        """A request is for a new case, or for the last one `again` if that was to be kept."""
+        if "again" in request:
+            assert self.timing
+            return self.timing.go_on(request["again"])
+        self._forget()
+        answer = self._measure(request)
+        if not request["keep"]:
+            self._forget()
+        return answer | {"imported_bytes": self.imported, "idle_bytes": resident_bytes()}
+
+    def _measure(self, request: Record) -> Record:
+        try:
+            case, file = Case(**request["case"]), Path(request["reference"])
+            with np.load(file) as reference:
+                dataset = _load_dataset(Path(request["dataset"]))
+                task = Task(case, dataset, dict(reference), request["graph_as"], scratch=file.parent)
+            torch.set_grad_enabled(case.mode != FORWARD)
+            self.timing = Timing(self.contender.prepare(task))
+            return self.timing.start(task, request["seconds"])
+        except Exception as problem:
+            if isinstance(problem, MemoryError) or re.search("allocate memory|bad_alloc", str(problem)):
+                return {"status": "memory", "reason": "reached the memory cap"}
+            traceback.print_exc()
+            return {"status": "failed", "reason": type(problem).__name__}  # the message may hold paths
+
+    def _forget(self) -> None:
+        self.timing = None
+        if self.name == FANIN:  # or its idle buffers would count in the next case's memory
+            gc.collect()
+            sys.modules["fanin"].empty_cache()
 
 
 def serve(suite: str, name: str, threads: int, memory_cap: int) -> None:
@@ -104,15 +130,11 @@ def serve(suite: str, name: str, threads: int, memory_cap: int) -> None:
     torch.set_num_threads(threads)
     torch.ones(1, requires_grad=True).exp().backward(torch.ones(1))  # torch's first backward imports SymPy
     versions = {module.__name__: getattr(module, "__version__", None) for module in modules}
-    imported = resident_bytes()
+    server = Server(name, contender)
     gc.freeze()  # or every collection walks all that was imported
     print(json.dumps(versions), file=answers)
     for line in sys.stdin:
-        answer = _answer(contender, json.loads(line))
-        if name == FANIN:  # or its idle buffers would count in the next case's memory
-            gc.collect()
-            sys.modules["fanin"].empty_cache()
-        print(json.dumps(answer | {"imported_bytes": imported, "idle_bytes": resident_bytes()}), file=answers)
+        print(json.dumps(server.answer(json.loads(line))), file=answers)
 
 
 if __name__ == "__main__":

@@ -32,25 +32,18 @@ def _measure(prepare: Prepare, task: Task, seconds: float) -> Record:
     is_gpu = task.device != "cpu"
     before = torch.cuda.memory_allocated() if is_gpu else 0
     trial = prepare(task)
-    start = perf_counter()
-    found = trial.probe()
-    first = perf_counter() - start
-    error = checking.error(found, task.reference)
-    if error > checking.TOLERANCE[task.case.dtype]:
-        return {"status": "wrong", "reason": f"relative error {error:.2g}"}
-    trial.after_probe()
+    checked = checking.check(trial, task)
+    if checked["status"] != "ok":
+        return checked
     if is_gpu:
         torch.cuda.reset_peak_memory_stats()
     once = _seconds_each(trial.run, 1, task.device)
     calls = max(int(seconds / _SAMPLES / once), 1)
     samples = [_seconds_each(trial.run, calls, task.device) for _ in range(_SAMPLES)] if seconds else [once]
-    return {
-        "status": "ok",
+    return checked | {
         "seconds": min(samples),
         "median_seconds": statistics.median(samples),
-        "first_seconds": first,
         "runs": calls * len(samples),
-        "error": error,
         # Inputs and the graph count too. The interpreter's tensors are not weighed.
         "peak_bytes": torch.cuda.max_memory_allocated() - before if is_gpu else None,
     }

@@ -2,6 +2,7 @@
 
 from benchmarks.suites import (
     aimnet,
+    commands,
     epoch,
     ggnn,
     layers,
@@ -9,6 +10,7 @@ from benchmarks.suites import (
     neighbor_sum,
     optimized,
     overhead,
+    programs,
     relational,
     sampler,
     sweep,
@@ -19,8 +21,10 @@ SUITES = {
     "optimized": optimized.SUM,
     "optimized-gcn": optimized.GCN,
     "overhead": overhead.SUITE,
+    "programs": programs.SUITE,
     "layers": layers.SUITE,
     "memory": layers.MEMORY,
+    "commands": commands.SUITE,
     "sweep": sweep.SUITE,
     "rgcn": relational.SUITE,
     "ggnn": ggnn.SUITE,

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from benchmarks import checking, formats
 from benchmarks.suite import Task, Trial
-from benchmarks.suites.pyg_layers import HEADS, WITH_SELF_LOOPS, gcn_scale
+from benchmarks.suites import programs
+from benchmarks.suites.pyg_layers import APPNP_ALPHA, APPNP_STEPS, HEADS, WITH_SELF_LOOPS, gcn_scale
 
 Weights = dict[str, Tensor]
 Forward = Callable[[Tensor], Tensor]
@@ -28,6 +29,10 @@ SAGE_NAMES = {
 
 def _linear(weights: Weights, name: str, x: Tensor) -> Tensor:
     return F.linear(x, weights[f"{name}.weight"], weights.get(f"{name}.bias"))
+
+
+def _mlp(weights: Weights, x: Tensor) -> Tensor:
+    return _linear(weights, "nn.2", _linear(weights, "nn.0", x).relu())
 
 
 def adopt(module: nn.Module, weights: Weights, names: dict[str, str]) -> nn.Module:
@@ -50,7 +55,7 @@ def _sage(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
 
 
 def _gin(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
-    layer = dgl.nn.GINConv(lambda x: _linear(weights, "nn.2", _linear(weights, "nn.0", x).relu()))
+    layer = dgl.nn.GINConv(lambda x: _mlp(weights, x))
     layer.to(task.case.torch_dtype)
     return lambda x: layer(graph, x)
 
@@ -122,6 +127,48 @@ def pna(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
     return forward
 
 
+def _gine(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
+    edge_attr = checking.edge_values(task, task.case.width)
+    return lambda x: _mlp(weights, x + programs.edge_message.in_dgl(dgl.ops, graph, x, edge_attr))
+
+
+def _graph_conv(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
+    return lambda x: (
+        _linear(weights, "lin_rel", dgl.ops.copy_u_sum(graph, x)) + _linear(weights, "lin_root", x)
+    )
+
+
+def _appnp(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
+    scale = gcn_scale(task.dataset).to(task.case.torch_dtype)[:, None]
+
+    def forward(x: Tensor) -> Tensor:
+        h = x
+        for _ in range(APPNP_STEPS):
+            h = torch.lerp(dgl.ops.copy_u_sum(graph, h * scale) * scale, x, APPNP_ALPHA)
+        return h
+
+    return forward
+
+
+def _res_gated(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
+    def forward(x: Tensor) -> Tensor:
+        value, key, query, skip = (
+            _linear(weights, f"lin_{name}", x) for name in ("value", "key", "query", "skip")
+        )
+        return programs.gated.in_dgl(dgl.ops, graph, value, key, query) + skip + weights["bias"]
+
+    return forward
+
+
+def _edge_mlp(dgl: Any, graph: Any, weights: Weights, task: Task) -> Forward:
+    def forward(x: Tensor) -> Tensor:  # the first linear map is applied to vertices
+        own, other = weights["network.0.weight"].chunk(2, dim=1)
+        hidden = dgl.ops.u_add_v(graph, F.linear(x, other), F.linear(x, own, weights["network.0.bias"]))
+        return dgl.ops.copy_e_mean(graph, _linear(weights, "network.2", hidden.relu()).relu())
+
+    return forward
+
+
 _LAYERS = {
     "GCN": _gcn,
     "SAGE": _sage,
@@ -131,6 +178,11 @@ _LAYERS = {
     "Transformer": _transformer,
     "EdgeConv": _edge_conv,
     "PNA": pna,
+    "GINE": _gine,
+    "GraphConv": _graph_conv,
+    "APPNP": _appnp,
+    "ResGated": _res_gated,
+    "EdgeMLP": _edge_mlp,
 }
 
 

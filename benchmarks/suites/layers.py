@@ -4,27 +4,31 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from benchmarks.checking import WEIGHT
+from benchmarks.checking import matrix_entries
 from benchmarks.datasets import BENCHMARK_GRAPHS, GENERATED_GRAPHS, Arrays, Dataset
 from benchmarks.results import finished, working_bytes
 from benchmarks.suite import BACKWARD, FANIN, Case, Contender, Record, Suite
 from benchmarks.suites import dgl_layers, pyg_layers
 
-_SUMS = ("GCN", "SAGE", "GIN")
+SUMS = ("GCN", "SAGE", "GIN", "GraphConv", "APPNP")
 _VECTOR_MESSAGES = ("GATv2", "EdgeConv", "PNA")
 # Tensors of edges × width that gather and scatter hold at once, at least.
-_GATHERED = {"GCN": 2, "SAGE": 1, "GIN": 1, "GAT": 2, "GATv2": 3, "Transformer": 3, "EdgeConv": 3, "PNA": 6}
+GATHERED = {"GCN": 2, "SAGE": 1, "GIN": 1, "GAT": 2, "GATv2": 3, "Transformer": 3, "EdgeConv": 3, "PNA": 6}
+_OTHERS = {"GINE": 3, "GraphConv": 1, "APPNP": 2, "ResGated": 4, "EdgeMLP": 5}
+GATHERED |= _OTHERS
 
 
 def work(case: Case, dataset: Dataset, reference: Arrays) -> tuple[float, float]:
     """Features, results and their gradients move once; the weight matrices are applied to vertices."""
-    weights = sum(
-        array.size for name, array in reference.items() if name.startswith(WEIGHT) and array.ndim == 2
-    )
     features = dataset.nodes * case.width * case.torch_dtype.itemsize
     passes, products, arrays = (2, 3, 5) if case.mode == BACKWARD else (1, 1, 2)
     moved = arrays * features + passes * 4 * (dataset.edges + dataset.nodes)
-    return moved, 2 * products * weights * dataset.nodes + passes * dataset.edges * case.width
+    multiplications = matrix_entries(reference) * dataset.nodes
+    if case.group == "GINE":
+        moved += dataset.edges * case.width * case.torch_dtype.itemsize
+    if case.group == "EdgeMLP":  # its second matrix lies between two ReLUs, and so stays on edges
+        multiplications += case.width**2 * (dataset.edges - dataset.nodes)
+    return moved, 2 * products * multiplications + passes * dataset.edges * case.width
 
 
 def _share_of_pyg(row: Record) -> str:
@@ -45,20 +49,21 @@ SUITE = Suite(
             ("dgl", "dgl.nn"),
             "dgl",
             supports=lambda case: case.dtype != "float16",
-            edge_tensors=lambda case: _GATHERED[case.group] if case.group in _VECTOR_MESSAGES else 0,
+            edge_tensors=lambda case: GATHERED[case.group] if case.group in _VECTOR_MESSAGES else 0,
         ),
         "pyg-sparse": Contender(
             pyg_layers.with_torch_sparse,
             (*_PYG, "torch_sparse"),
             "pyg",
-            edge_tensors=lambda case: 0 if case.group in _SUMS else _GATHERED[case.group],
+            edge_tensors=lambda case: 0 if case.group in SUMS else GATHERED[case.group],
         ),
         "pyg-compiled": Contender(pyg_layers.compiled, (*_PYG, "torch._inductor.compile_fx")),
-        "pyg": Contender(pyg_layers.eager, _PYG, edge_tensors=lambda case: _GATHERED[case.group]),
+        "pyg": Contender(pyg_layers.eager, _PYG, edge_tensors=lambda case: GATHERED[case.group]),
     },
     reference=pyg_layers.reference,
     work=work,
-    groups=[*_SUMS, "GAT", "GATv2", "Transformer", "EdgeConv", "PNA"],
+    groups=[name for name in GATHERED if name not in _OTHERS],
+    other_groups=list(_OTHERS),
     graphs=BENCHMARK_GRAPHS,
     generated_graphs=GENERATED_GRAPHS,
     widths=[64, 128],

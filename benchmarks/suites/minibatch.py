@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from benchmarks import checking
-from benchmarks.suite import BACKWARD, FANIN, Case, Contender, Suite, Task
+from benchmarks.suite import FANIN, Case, Contender, Suite, Task
 from benchmarks.suites import minibatch_models as shared
 from benchmarks.suites import minibatch_peers as peers
 from benchmarks.suites.minibatch_models import Setting, Training
@@ -56,8 +56,13 @@ def _with_fanin(forward: Callable[[Any, Any], Any], task: Task, setting: Setting
 
     is_typed = setting.model == "RSAGE"
     model = fanin.accelerate(checking.with_weights(shared.pyg_model(setting, task.case.width), task))
-    options = {"batch_size": setting.batch_size, "shuffle": setting.shuffle, "seed": 0}
-    data, seeds = shared.pyg_data(setting.dataset), "paper" if is_typed else None
+    options = {
+        "batch_size": setting.batch_size,
+        "shuffle": setting.shuffle,
+        "drop_last": setting.drops_last,
+        "seed": 0,
+    }
+    data, seeds = shared.pyg_data(setting.dataset, task.case.torch_dtype), "paper" if is_typed else None
     batches = shared.forever(fanin.NeighborLoader(data, setting.fanouts, seeds, **options))
 
     def step() -> tuple[Tensor, Tensor]:
@@ -76,11 +81,7 @@ def _fanin(forward: Callable[[Any, Any], Any]) -> Contender:
 
 
 def _fits(case: Case) -> bool:
-    return (
-        case.mode == BACKWARD
-        and case.dtype == "float32"
-        and (case.group == "RSAGE") == ("citations" in case.graph)
-    )
+    return (case.group == "RSAGE") == ("citations" in case.graph)
 
 
 SUITE = Suite(
@@ -93,6 +94,7 @@ SUITE = Suite(
         ),
     },
     reference=shared.reference,
+    work=shared.work,
     groups=["SAGE", "GCN", "GAT", "PNA", "RSAGE"],
     graphs=["communities", "citations"],
     generated_graphs=["communities", "citations"],
@@ -103,6 +105,7 @@ SUITE = Suite(
 
 TRIMMING = dataclasses.replace(
     SUITE,
+    work=None,
     summary="That step in Fanin at 2 to 5 layers: untrimmed, trimmed, and with pruned linear maps.",
     contenders={
         "untrimmed": _fanin(_untrimmed),

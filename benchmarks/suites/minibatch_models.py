@@ -7,19 +7,21 @@ where it must give the whole graph's scores and gradient, and on the case's grap
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from benchmarks import checking, datasets
 from benchmarks.datasets import Arrays, Dataset
-from benchmarks.suite import Case, Task, Trial
+from benchmarks.suite import BACKWARD, Case, Task, Trial
 from benchmarks.suites.pyg_layers import HEADS
 
 FEATURES, CLASSES, FANOUT, BATCH_SIZE = 100, 47, 10, 1024
@@ -42,6 +44,11 @@ class Setting(NamedTuple):
     @property
     def num_seeds(self) -> int:
         return int(self.dataset.arrays.get("type_sizes", [self.dataset.nodes])[0])
+
+    @property
+    def drops_last(self) -> bool:
+        """Or a short last batch would be the best time."""
+        return self.num_seeds >= self.batch_size
 
     def seed_batches(self) -> Iterator[Tensor]:
         while True:
@@ -115,11 +122,13 @@ def pyg_model(setting: Setting, width: int, **options: Any) -> nn.Module:
         aggregators, scalers = ["mean", "min", "max", "std"], ["identity", "amplification", "attenuation"]
         return pyg.PNA(*sizes, aggregators=aggregators, scalers=scalers, deg=torch.ones(FANOUT + 1))
     if setting.model == "GAT":
-        return pyg.GAT(*sizes, heads=HEADS, **options)
+        return pyg.GAT(*sizes, heads=math.gcd(width, HEADS), **options)
     return {"SAGE": pyg.GraphSAGE, "GCN": pyg.GCN}[setting.model](*sizes, **options)
 
 
-def _backward(training: Training) -> Tensor:
+def _step(training: Training, mode: str) -> Tensor:
+    if mode != BACKWARD:
+        return training.step()[0]
     for parameter in training.parameters.values():
         parameter.grad = None
     scores, labels = training.step()
@@ -127,8 +136,10 @@ def _backward(training: Training) -> Tensor:
     return scores
 
 
-def _probe(training: Training) -> Arrays:
-    scores = _backward(training)
+def _probe(training: Training, mode: str) -> Arrays:
+    scores = _step(training, mode)
+    if mode != BACKWARD:
+        return {"output": checking.to_numpy(scores)}
     first = min(
         name for name, value in training.parameters.items() if name.endswith("weight") and value.dim() == 2
     )
@@ -140,7 +151,10 @@ def _probe(training: Training) -> Arrays:
 def reference(case: Case, dataset: Dataset) -> Arrays:
     torch.manual_seed(0)
     setting, _ = settings(case, dataset)
-    model, data = pyg_model(setting, case.width).double(), pyg_data(setting.dataset)
+    model, data = (
+        pyg_model(setting, case.width).to(case.torch_dtype).double(),
+        pyg_data(setting.dataset, case.torch_dtype),
+    )
 
     def step() -> tuple[Tensor, Tensor]:
         if setting.model == "RSAGE":
@@ -150,8 +164,38 @@ def reference(case: Case, dataset: Dataset) -> Arrays:
             scores, labels = model(data.x.double(), data.edge_index), data.y
         return scores[: setting.batch_size], labels[: setting.batch_size]
 
-    found = _probe(Training(step, dict(model.named_parameters())))
+    found = _probe(Training(step, dict(model.named_parameters())), case.mode)
     return checking.weights_of(model) | {checking.EXPECTED + name: array for name, array in found.items()}
+
+
+def _batch_sizes(setting: Setting) -> list[int]:
+    """The vertices of a typical batch: its seeds, and all so far after each hop."""
+    random, dataset = np.random.default_rng(0), setting.dataset
+    adjacency = dataset.adjacency()
+    seen = frontier = random.permutation(setting.num_seeds)[: setting.batch_size]
+    sizes = [len(seen)]
+    for fanout in setting.fanouts:
+        degrees = dataset.in_degree[frontier]
+        is_drawn = random.random(degrees.sum()) * degrees.repeat(degrees) < fanout
+        frontier = np.setdiff1d(adjacency[frontier].indices[is_drawn], seen)
+        seen = np.concatenate([seen, frontier])
+        sizes.append(len(seen))
+    return sizes
+
+
+def work(case: Case, dataset: Dataset, reference: Arrays) -> tuple[float, float]:
+    """A batch's features are read once, and a layer's matrices meet only the rows that the next reads."""
+    setting = settings(case, dataset)[1]
+    *rows, inputs = _batch_sizes(setting)
+    relations = (
+        len({name.split(".")[2] for name in reference if "convs." in name}) if setting.model == "RSAGE" else 1
+    )
+    flops = 0
+    for depth, count in enumerate(reversed(rows)):
+        weights = checking.matrix_entries(reference, f"convs.{depth}.") // relations
+        products = (3 if depth else 2) if case.mode == BACKWARD else 1  # the features need no gradient
+        flops += 2 * products * weights * count
+    return inputs * FEATURES * case.torch_dtype.itemsize, flops
 
 
 def trial(build: Callable[[Task, Setting], Training], task: Task) -> Trial:
@@ -159,9 +203,11 @@ def trial(build: Callable[[Task, Setting], Training], task: Task) -> Trial:
     checked, timed = (build(task, setting) for setting in settings(task.case, task.dataset))
 
     def run() -> None:
-        _backward(timed)
+        _step(timed, task.case.mode)
 
-    return Trial(run, lambda: _probe(checked), after_probe=run)  # a first step also faults its memory in
+    return Trial(
+        run, lambda: _probe(checked, task.case.mode), after_probe=run
+    )  # a first step also faults its memory in
 
 
 def forever(loader: Any) -> Iterator[Any]:

@@ -16,7 +16,7 @@ from benchmarks.suite import Task
 from benchmarks.suites import dgl_layers
 from benchmarks.suites import minibatch_models as shared
 from benchmarks.suites.minibatch_models import Setting, Training
-from benchmarks.suites.pyg_layers import HEADS, WITH_SELF_LOOPS, gcn_scale
+from benchmarks.suites.pyg_layers import WITH_SELF_LOOPS, gcn_scale
 
 Weights = dict[str, Tensor]
 Layer = Callable[[Any, Any], Any]
@@ -26,6 +26,10 @@ def _under(weights: Weights, prefix: str) -> Weights:
     return {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
 
 
+def _scale(task: Task, setting: Setting) -> Tensor:
+    return gcn_scale(setting.dataset).to(task.case.torch_dtype)[:, None]
+
+
 def _dgl_sage(weights: Weights) -> nn.Module:
     import dgl.nn
 
@@ -33,10 +37,11 @@ def _dgl_sage(weights: Weights) -> nn.Module:
     return dgl_layers.adopt(layer, weights, dgl_layers.SAGE_NAMES)
 
 
-def _dgl_layer(setting: Setting, weights: Weights, task: Task, is_last: bool) -> Layer:
+def _dgl_layer(setting: Setting, weights: Weights, task: Task, depth: int) -> Layer:
     import dgl
     import dgl.nn
 
+    is_first, is_last = depth == 0, depth == setting.depth - 1
     if setting.model == "SAGE":
         return _dgl_sage(weights)
     if setting.model == "RSAGE":
@@ -47,16 +52,13 @@ def _dgl_layer(setting: Setting, weights: Weights, task: Task, is_last: bool) ->
     if setting.model == "PNA":
         return lambda block, x: dgl_layers.pna(dgl, block, weights, task)(x)
     if setting.model == "GAT":
-        sizes = (weights["lin.weight"].shape[1], weights["att_src"].shape[-1], HEADS)
+        sizes = (weights["lin.weight"].shape[1], *weights["att_src"].shape[:0:-1])
         gat = dgl.nn.GATConv(*sizes, allow_zero_in_degree=True, bias=False)
         dgl_layers.adopt(gat, weights, {"fc.weight": "lin.weight", "attn_l": "att_src", "attn_r": "att_dst"})
         return lambda block, x: (
             (gat(block, x).mean(1) if is_last else gat(block, x).flatten(1)) + weights["bias"]
         )
-    scale, is_first = (
-        gcn_scale(setting.dataset).float()[:, None],
-        weights["lin.weight"].shape[1] == shared.FEATURES,
-    )
+    scale = _scale(task, setting)
 
     def gcn(block: Any, x: Tensor) -> Tensor:
         x = x if is_first else x * scale[block.srcdata[dgl.NID]]
@@ -85,10 +87,9 @@ def with_dgl(task: Task, setting: Setting) -> Training:
     import dgl
 
     weights: Weights = {name: nn.Parameter(value) for name, value in checking.stored_weights(task).items()}
-    depths = range(setting.depth)
-    layers = [_dgl_layer(setting, _under(weights, f"convs.{i}."), task, i == depths[-1]) for i in depths]
-    graph, (x, y) = dgl_graph(setting), shared.features_and_labels(setting.dataset)
-    x = x * gcn_scale(setting.dataset).float()[:, None] if setting.model == "GCN" else x
+    layers = [_dgl_layer(setting, _under(weights, f"convs.{i}."), task, i) for i in range(setting.depth)]
+    graph, (x, y) = dgl_graph(setting), shared.features_and_labels(setting.dataset, task.case.torch_dtype)
+    x = x * _scale(task, setting) if setting.model == "GCN" else x
     sampler, batches = dgl.dataloading.NeighborSampler(setting.fanouts), setting.seed_batches()
 
     def step() -> tuple[Tensor, Tensor]:
@@ -120,14 +121,21 @@ def with_pyg(task: Task, setting: Setting) -> Training:
     name, is_typed = setting.model, setting.model == "RSAGE"
     options = {"GCN": {"normalize": False}, "GAT": {"add_self_loops": False}}.get(name, {})
     model = checking.with_weights(shared.pyg_model(setting, task.case.width, **options), task)
-    data, key = shared.pyg_data(setting.dataset), "edge_index" if name in ("GAT", "PNA") else "adj_t"
+    data, key = (
+        shared.pyg_data(setting.dataset, task.case.torch_dtype),
+        "edge_index" if name in ("GAT", "PNA") else "adj_t",
+    )
     if name in WITH_SELF_LOOPS:
         data.edge_index = formats.with_self_loops(data.edge_index, data.num_nodes)
     if name == "GCN":
-        data.scale = gcn_scale(setting.dataset).float()[:, None]
+        data.scale = _scale(task, setting)
         data.x *= data.scale
     data = ToSparseTensor()(data) if key == "adj_t" else data
-    arguments = {"batch_size": setting.batch_size, "shuffle": setting.shuffle, "drop_last": True}
+    arguments = {
+        "batch_size": setting.batch_size,
+        "shuffle": setting.shuffle,
+        "drop_last": setting.drops_last,
+    }
     loader = NeighborLoader(data, setting.fanouts, "paper" if is_typed else None, is_sorted=True, **arguments)
     batches = shared.forever(loader)
 

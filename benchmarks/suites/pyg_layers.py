@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -14,12 +15,18 @@ from benchmarks.datasets import Arrays, Dataset
 from benchmarks.suite import Case, Task, Trial
 
 HEADS = 4
-WITH_SELF_LOOPS = ("GCN", "GAT", "GATv2")
+NORMALISED = ("GCN", "APPNP")
+WITH_SELF_LOOPS = (*NORMALISED, "GAT", "GATv2")
+APPNP_STEPS, APPNP_ALPHA = 2, 0.1
 
 
-def build(name: str, width: int, dataset: Dataset, prepared: bool = False) -> nn.Module:
+def build(
+    name: str, width: int, dataset: Dataset, prepared: bool, library: str = "torch_geometric.nn"
+) -> nn.Module:
     """A stock layer. A `prepared` one expects its graph to have the self-loops and normalisation already."""
-    import torch_geometric.nn as pyg
+    from benchmarks.own_layers import EdgeNetwork
+
+    pyg = import_module(library)
 
     def mlp() -> nn.Module:
         return nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
@@ -38,6 +45,11 @@ def build(name: str, width: int, dataset: Dataset, prepared: bool = False) -> nn
         "Transformer": lambda: pyg.TransformerConv(width, per_head, HEADS),
         "EdgeConv": lambda: pyg.EdgeConv(nn.Linear(2 * width, width)),
         "PNA": pna,
+        "GINE": lambda: pyg.GINEConv(mlp()),
+        "GraphConv": lambda: pyg.GraphConv(width, width),
+        "APPNP": lambda: pyg.APPNP(APPNP_STEPS, APPNP_ALPHA, normalize=not prepared),
+        "ResGated": lambda: pyg.ResGatedGraphConv(width, width),
+        "EdgeMLP": lambda: EdgeNetwork(width),
     }
     return layers[name]()
 
@@ -54,17 +66,20 @@ def _gcn_weights(scale: Tensor, pairs: Tensor) -> Tensor:
 
 def reference(case: Case, dataset: Dataset) -> Arrays:
     torch.manual_seed(0)
-    layer = build(case.group, case.width, dataset, prepared=case.group == "GCN").to(case.torch_dtype).double()
-    sample = checking.Sample.of(dataset)
+    layer = build(case.group, case.width, dataset, case.group in NORMALISED).to(case.torch_dtype).double()
+    sample = checking.Sample.of(dataset, APPNP_STEPS if case.group == "APPNP" else 1)
     arguments: tuple[Tensor, ...] = (sample.edge_index,)
-    if case.group == "GCN":  # its degrees are the whole graph's
+    if case.group == "GINE":
+        arguments += (sample.edge_values(case, dataset, case.width),)
+    if case.group in NORMALISED:  # its degrees are the whole graph's
         pairs = formats.with_self_loops(sample.edge_index, len(sample.nodes))
         arguments = pairs, _gcn_weights(gcn_scale(dataset)[sample.nodes], pairs)
     return checking.weights_of(layer) | sample.reference(case, dataset, lambda x: layer(x, *arguments))
 
 
-def layer_for(task: Task, prepared: bool) -> nn.Module:
-    return checking.with_weights(build(task.case.group, task.case.width, task.dataset, prepared), task)
+def layer_for(task: Task, prepared: bool, **options: str) -> nn.Module:
+    layer = build(task.case.group, task.case.width, task.dataset, prepared, **options)
+    return checking.with_weights(layer, task)
 
 
 @lru_cache(maxsize=1)
@@ -75,7 +90,7 @@ def _prepared_graph(dataset: Dataset, self_loops: bool, gcn_dtype: torch.dtype |
 
 def _graph_key(task: Task) -> tuple[Dataset, bool, torch.dtype | None]:
     case = task.case
-    return task.dataset, case.group in WITH_SELF_LOOPS, case.torch_dtype if case.group == "GCN" else None
+    return task.dataset, case.group in WITH_SELF_LOOPS, case.torch_dtype if case.group in NORMALISED else None
 
 
 @lru_cache(maxsize=1)
@@ -93,29 +108,32 @@ def prepared_graph(task: Task) -> list[Tensor]:
     return [tensor.to(task.device) for tensor in _prepared_graph(*_graph_key(task))]
 
 
+def layer_trial(
+    task: Task, layer: nn.Module, *graph: Any, forward: Callable[..., Tensor] | None = None
+) -> Trial:
+    edge_attr = [checking.edge_values(task, task.case.width)] if task.case.group == "GINE" else []
+    call, arguments = forward or layer, (*graph, *edge_attr)
+    return checking.trial(task, lambda x: call(x, *arguments), layer.parameters())
+
+
 def accelerated(task: Task) -> Trial:
     import fanin
 
-    layer, graph = (
-        fanin.accelerate(layer_for(task, prepared=False)),
-        formats.for_fanin(task.dataset, task.graph_as).to(task.device),
-    )
-    return checking.trial(task, lambda x: layer(x, graph), layer.parameters())
+    layer = fanin.accelerate(layer_for(task, prepared=False))
+    return layer_trial(task, layer, formats.for_fanin(task.dataset, task.graph_as).to(task.device))
 
 
 def eager(task: Task) -> Trial:
-    layer, graph = layer_for(task, prepared=True), prepared_graph(task)
-    return checking.trial(task, lambda x: layer(x, *graph), layer.parameters())
+    return layer_trial(task, layer_for(task, prepared=True), *prepared_graph(task))
 
 
 def with_torch_sparse(task: Task) -> Trial:
-    layer, adjacency = layer_for(task, prepared=True), _sparse_tensor(*_graph_key(task))
-    return checking.trial(task, lambda x: layer(x, adjacency), layer.parameters())
+    return layer_trial(task, layer_for(task, prepared=True), _sparse_tensor(*_graph_key(task)))
 
 
 def compiled(task: Task) -> Trial:
     # With dynamic shapes, a layer is compiled once a width and serves every graph.
     torch._dynamo.config.recompile_limit = 256
-    layer, graph = layer_for(task, prepared=True), prepared_graph(task)
+    layer = layer_for(task, prepared=True)
     forward = torch.compile(layer.forward, dynamic=True, fullgraph=True)
-    return checking.trial(task, lambda x: forward(x, *graph), layer.parameters())
+    return layer_trial(task, layer, *prepared_graph(task), forward=forward)

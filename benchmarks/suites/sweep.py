@@ -1,94 +1,165 @@
-"""Every layer at odd widths on graphs that nothing was tuned on, through each way of calling it.
+"""Every interface at odd widths on other graphs, from a molecule to 100 million edges.
 
-All combinations would take days. Each layer meets each width once for a dtype, and the graph, the mode and
-the interface rotate.
+The cases are those of other suites, with their contenders. All combinations would take days. So each layer or
+program meets each width once for a number of threads, and the rest is dealt from shuffled decks.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
+from random import Random
 
-from torch import nn
-
-from benchmarks import checking, formats
-from benchmarks.results import case_of, finished
-from benchmarks.suite import BACKWARD, FANIN, FORWARD, Case, Record, Task, Trial
-from benchmarks.suites import layers, pyg_layers
+from benchmarks import formats
+from benchmarks.datasets import GENERATORS, HUGE
+from benchmarks.report import times
+from benchmarks.results import over_pyg
+from benchmarks.suite import BACKWARD, FANIN, FORWARD, Case, Contender, Suite, Task, Trial
+from benchmarks.suites import commands, layers, minibatch, neighbor_sum, programs, pyg_layers
 
 WIDTHS = (1, 7, 47, 64, 256, 602)
-# Roughly their edges, so that the widest cases keep to graphs on which PyG finishes in seconds.
+DTYPES = ("float32", "bfloat16")
+# Roughly their edges, so that the widest cases keep to graphs on which PyG finishes in a second or two.
 GRAPHS = {
     "drug": 44,
     "drugs": 1_400,
     "cora": 11_000,
+    "coauthor-cs": 160_000,
     "amazon-photo": 240_000,
+    "ca-astroph": 400_000,
     "star": 400_000,
     "grid": 640_000,
     "tolokers": 1_000_000,
     "power-law": 1_600_000,
 }
-INTERFACES = ("Graph", "edge_index", "subclass", "shard")
-_MOST_VALUES = 80_000_000
+_MOST_VALUES = 150_000_000
+_SAMPLED_GRAPHS = ("coauthor-cs", "amazon-photo", "ca-astroph", "grid", "tolokers", "power-law")
+_LAYER_INTERFACES = ("Graph", "edge_index", "fanin.nn", "traced", "shard")
+_ONLY_TRACED = ("ResGated", "EdgeMLP")
+_INTERFACES = {
+    **dict.fromkeys(("sum", "mean", "max", "std", neighbor_sum.WEIGHTED), ("aggregate",)),
+    **dict.fromkeys(programs.PROGRAMS, ("program",)),
+    **dict.fromkeys(layers.GATHERED, _LAYER_INTERFACES),
+    **dict.fromkeys(_ONLY_TRACED, ("traced",)),
+    **dict.fromkeys(("SAGE-2", "GCN-2", "GAT-2", "PNA-2"), ("loader",)),
+}
+# These take tens of seconds each. The first list is for an even number of threads.
+_TRAINED = (
+    [("GCN", "cora", 64), ("GAT", "amazon-photo", 64)],
+    [("SAGE", "coauthor-cs", 256), ("GCN", "tolokers", 47)],
+)
+_HUGE = (
+    [Case("GCN", HUGE, 7, "float32", BACKWARD, "Graph"), Case("GAT", HUGE, 7, "float32", FORWARD, "Graph")],
+    [
+        Case("sum", HUGE, 7, "float32", FORWARD, "aggregate"),
+        Case("SAGE", HUGE, 7, "bfloat16", BACKWARD, "fanin.nn"),
+    ],
+)
 
 
-def _turn(case: Case) -> tuple[int, int]:
-    width = WIDTHS.index(case.width) if case.width in WIDTHS else case.width
-    return layers.SUITE.groups.index(case.group) + 3 * (case.dtype != "float32"), width
+def _dealt(options: Sequence[str], seed: str) -> Iterator[str]:
+    """Each option once, in a shuffled order, and again."""
+    random = Random(f"{seed} {options}")
+    while True:
+        yield from random.sample(options, len(options))
 
 
-def includes(case: Case) -> bool:
-    layer, width = _turn(case)
-    fitting = [name for name, edges in GRAPHS.items() if edges * case.width <= _MOST_VALUES] or ["drug"]
-    mode = (FORWARD, BACKWARD)[(layer // 2 + width) % 2]
-    return case.mode == mode and (
-        case.graph not in GRAPHS or case.graph == fitting[(layer + 3 * width) % len(fitting)]
-    )
+def _rotated(turn: int, group: str, threads: int) -> Iterator[Case]:
+    is_sampled, seed = _INTERFACES[group] == ("loader",), f"{group} {threads}"
+    graphs = _dealt(_SAMPLED_GRAPHS if is_sampled else list(GRAPHS), seed)
+    modes, interfaces = _dealt((FORWARD, BACKWARD), seed), _dealt(_INTERFACES[group], seed)
+    for step, width in enumerate(WIDTHS):
+        most_edges = _MOST_VALUES / (max(layers.GATHERED.get(group, 3), 2) * width)
+        graph = next(name for name in graphs if is_sampled or GRAPHS[name] <= most_edges)
+        # Nobody shards a molecule.
+        interface = next(way for way in interfaces if not (way == "shard" and graph.startswith("drug")))
+        yield Case(group, graph, width, DTYPES[(turn + step + threads) % 2], next(modes), interface)
 
 
-def interface(case: Case) -> str:
-    layer, width = _turn(case)
-    way = INTERFACES[(layer + layer // 4 + width // 2 + width) % len(INTERFACES)]
-    return "Graph" if way == "shard" and case.graph.startswith("drug") else way  # nobody shards a molecule
-
-
-def _subclassed(layer: nn.Module) -> nn.Module:
-    """The same layer as a user's own, which keeps its `forward` and is traced."""
-    layer.__class__ = type(f"Own{type(layer).__name__}", (type(layer),), {})
-    return layer
+@cache
+def selection(threads: int) -> list[Case]:
+    cases = [case for turn, group in enumerate(_INTERFACES) for case in _rotated(turn, group, threads)]
+    for model, graph, width in _TRAINED[threads % 2]:
+        cases.append(Case(model, graph, width, mode=BACKWARD, interface="fanin train"))
+        cases.append(Case(model, graph, width, mode=FORWARD, interface="fanin predict"))
+    return sorted(cases, key=lambda case: list(GRAPHS).index(case.graph)) + _HUGE[threads % 2]
 
 
 def through_interface(task: Task) -> Trial:
     import fanin
 
-    way = interface(task.case)
-    if way == "subclass":  # it keeps PyG's normalisation, so like PyG it gets that ready made
-        layer, graph = _subclassed(pyg_layers.layer_for(task, prepared=True)), pyg_layers.prepared_graph(task)
-    else:
-        layer, given = (
-            pyg_layers.layer_for(task, prepared=False),
-            "edge_index" if way == "edge_index" else "Graph",
-        )
-        edges = formats.for_fanin(task.dataset, given)
-        graph = [fanin.distributed.shard(edges, "block") if way == "shard" else edges]
-    fanin.accelerate(layer)
-    return checking.trial(task, lambda x: layer(x, *graph), layer.parameters())
+    way = task.case.interface
+    if way == "traced":  # a subclass keeps PyG's `forward`, so like PyG it gets its normalisation ready made
+        layer = pyg_layers.layer_for(task, prepared=True)
+        layer.__class__ = type(f"Own{type(layer).__name__}", (type(layer),), {})
+        return pyg_layers.layer_trial(task, fanin.accelerate(layer), *pyg_layers.prepared_graph(task))
+    graph = formats.for_fanin(task.dataset, "edge_index" if way == "edge_index" else "Graph")
+    if way == "fanin.nn":
+        return pyg_layers.layer_trial(task, pyg_layers.layer_for(task, False, library=way), graph)
+    layer = fanin.accelerate(pyg_layers.layer_for(task, prepared=False))
+    return pyg_layers.layer_trial(
+        task, layer, fanin.distributed.shard(graph, "block") if way == "shard" else graph
+    )
 
 
-def _over_pyg(row: Record) -> str:
-    results = finished(row)
-    return f"{results['pyg']['seconds'] / results[FANIN]['seconds']:.2f}×" if "pyg" in results else ""
+def _is_worth_compiling(case: Case) -> bool:
+    """A compilation takes tens of seconds, until it is cached."""
+    return case.width == 64 and case.dtype == "float32"
 
 
-SUITE = replace(
+def _changed(suite: Suite, contenders: dict[str, Contender]) -> Suite:
+    return replace(suite, contenders={**suite.contenders, **contenders})
+
+
+_PEERS = layers.SUITE.contenders
+_LAYERS = _changed(
     layers.SUITE,
-    summary="Every layer at odd widths on other graphs, through each interface.",
-    contenders=layers.SUITE.contenders
-    | {FANIN: replace(layers.SUITE.contenders[FANIN], prepare=through_interface)},
-    graphs=list(GRAPHS),
+    {
+        FANIN: replace(_PEERS[FANIN], prepare=through_interface),
+        "pyg-sparse": replace(
+            _PEERS["pyg-sparse"], supports=lambda case: case.group in layers.SUMS and case.graph != HUGE
+        ),
+        "pyg-compiled": replace(_PEERS["pyg-compiled"], supports=_is_worth_compiling),
+    },
+)
+_PARTS = {
+    "aggregate": _changed(
+        neighbor_sum.SUITE, {"pyg": Contender(neighbor_sum.pyg_scatter, ("torch_geometric",))}
+    ),
+    "program": programs.SUITE,
+    **dict.fromkeys(_LAYER_INTERFACES, _LAYERS),
+    "loader": minibatch.SUITE,
+    **dict.fromkeys(("fanin train", "fanin predict"), commands.SUITE),
+}
+
+
+def _joined(name: str) -> Contender:
+    """One process does what the contenders of this name do in all parts."""
+    parts = {way: suite.contenders[name] for way, suite in _PARTS.items() if name in suite.contenders}
+    (environment,) = {part.environment for part in parts.values()}
+    return Contender(
+        lambda task: parts[task.case.interface].prepare(task),
+        tuple(dict.fromkeys(library for part in parts.values() for library in part.libraries)),
+        environment,
+        lambda case: case.interface in parts and parts[case.interface].supports(case),
+        lambda case: parts[case.interface].edge_tensors(case),
+    )
+
+
+SUITE = Suite(
+    summary="Every interface at odd widths on other graphs, from a molecule to 100 million edges.",
+    contenders={name: _joined(name) for suite in _PARTS.values() for name in suite.contenders},
+    reference=lambda case, dataset: _PARTS[case.interface].reference(case, dataset),
+    work=lambda case, *others: _PARTS[case.interface].work(case, *others),
+    selection=selection,
+    groups=list(_INTERFACES),
+    graphs=[*GRAPHS, HUGE],
+    generated_graphs=[name for name in (*GRAPHS, HUGE) if name in GENERATORS],
     widths=WIDTHS,
     modes=(FORWARD, BACKWARD),
-    includes=includes,
-    seconds=0.05,
-    skips_outpaced=False,
-    columns={"Interface": lambda row: interface(case_of(row)), "Over PyG": _over_pyg},
+    dtypes=DTYPES,
+    seconds=0.02,
+    rounds=8,
+    columns={"Over PyG": lambda row: times(over_pyg(row)), **commands.SUITE.columns},
 )
