@@ -137,9 +137,12 @@ def _run(
 
 
 def _shard_inputs(shard: Shard, program: Program, extra: ShardInputs, tensors: list[Tensor]) -> list[Any]:
-    def given(number: int) -> Tensor:
-        if number >= extra.first_halo:
-            return shard._constant_halo(given(number - extra.first_halo))
+    def own(number: int) -> Tensor:
         return tensors[number] if number < extra.traced else shard._degree(number - extra.traced)
+
+    # Not recursive: a closure that holds itself would keep the tensors until a garbage collection.
+    def given(number: int) -> Tensor:
+        first = extra.first_halo
+        return own(number) if number < first else shard._constant_halo(own(number - first))
 
     return [given(number) if number in program.picks else None for number in range(2 * extra.first_halo)]
