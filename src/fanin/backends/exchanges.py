@@ -13,11 +13,11 @@ from fanin.backends.evaluate import full_shape, rows_of
 from fanin.graph import Graph
 from fanin.graph.shard import Local
 from fanin.program.ir import HALO, Node
-from fanin.program.plan import Exchange, Plan, Sweep
+from fanin.program.plan import Dense, Exchange, Plan, Step, Sweep
 from fanin.program.walk import behind
 
 if TYPE_CHECKING:
-    from fanin.backends.plans import KernelBackend
+    from fanin.backends.plans import KernelBackend, Launch
 
 
 class Joined(NamedTuple):
@@ -50,6 +50,61 @@ def _both_parts(graph: Graph, owned: Tensor, halo: Tensor | None = None) -> Join
 
 def wait_for_halos(graph: Any, buffers: list[Any], scalars: Sequence[float]) -> None:
     graph.route.wait()
+
+
+def overlapping(plan: Plan, launches: list[tuple[Launch, list[int]]]) -> list[tuple[Launch, list[int]]]:
+    """The launches of a plan's steps, in an order that computes while a `collect` travels, with the waits.
+
+    Sweeps wait for a halo themselves, since most of their rows need none.
+    """
+    if not any(isinstance(step, Exchange) for step in plan.steps):
+        return launches
+    ordered: list[tuple[Launch, list[int]]] = []
+    wait: tuple[Launch, list[int]] = (wait_for_halos, [])
+    travelling: set[int] = set()
+    for position in _order_of_steps(plan):
+        step = plan.steps[position]
+        if not travelling.isdisjoint(_numbers(step.reads)):
+            ordered.append(wait)
+            travelling.clear()
+        ordered.append(launches[position])
+        if _is_collect(step):
+            travelling |= _numbers(step.targets)
+    return [*ordered, wait]
+
+
+def _order_of_steps(plan: Plan) -> list[int]:
+    """The steps' positions, with each `outer` put off until the next `collect` has started, if it can be."""
+    order: list[int] = []
+    put_off: list[int] = []
+    for position, step in enumerate(plan.steps):
+        if isinstance(step, Dense) and step.value.op == "outer" and _can_wait(plan, position):
+            put_off.append(position)
+            continue
+        order.append(position)
+        if _is_collect(step):
+            order += put_off
+            put_off.clear()
+    return order
+
+
+def _can_wait(plan: Plan, position: int) -> bool:
+    """Whether a `collect` follows, and until then nothing reads the step's result or frees its operands."""
+    step = plan.steps[position]
+    for later, frees in zip(plan.steps[position:], plan.frees[position:], strict=True):
+        if _numbers(step.targets) & _numbers(later.reads) or _numbers(step.reads) & set(frees):
+            return False
+        if _is_collect(later):
+            return True
+    return False
+
+
+def _is_collect(step: Step) -> bool:
+    return isinstance(step, Exchange) and step.op == "collect"
+
+
+def _numbers(nodes: Sequence[Node]) -> set[int]:
+    return {node.attr.number for node in nodes if node.op == "input"}
 
 
 class ExchangeLaunch:
