@@ -226,7 +226,7 @@ class Table:
             data = self.source.read()
             is_usual = codecs.lookup(encoding).name == "utf-8" and not self.layout.keeps_empty_rows
             if len(data) >= LEAST_SCANNED_BYTES and is_usual:
-                from fanin.io.tables.scanned import ScannedCells
+                from fanin.io.tables.scanner.cells import ScannedCells
 
                 self._cells = ScannedCells(data, self.layout)
             else:

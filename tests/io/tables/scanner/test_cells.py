@@ -7,10 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fanin.io.sources import Source
-from fanin.io.tables import scanned, table
+from fanin.io.tables import table
 from fanin.io.tables.cells import Irregular, TextCells
 from fanin.io.tables.rows import Layout
-from fanin.io.tables.scanned import ScannedCells
+from fanin.io.tables.scanner import cells as scanned
+from fanin.io.tables.scanner.cells import ScannedCells
+from fanin.io.tables.scanner.ranking import in_threads, ranked, translate
 from tests.files import edges_of, read_file
 
 
@@ -107,3 +109,14 @@ def test_a_file_that_it_gives_up_is_read_all_the_same(tmp_path):
     ):
         with pytest.raises(ValueError, match=f"line 4: {message}"):
             read_file(tmp_path, f"source,target,weight\n1,2,3\n\n{fault}")
+
+
+@pytest.mark.parametrize("spread", [1, 3, 2**32, 2**47 + 1])
+def test_many_integers_get_their_ranks(spread):
+    values = np.random.default_rng(0).integers(50_000, size=90_000) * spread
+    pieces = np.array_split(values.copy(), 3)
+    distinct, tables = ranked(pieces, values.max())
+    in_threads(translate, pieces, tables)
+    expected = np.unique(values, return_inverse=True)
+    np.testing.assert_array_equal(distinct, expected[0])
+    np.testing.assert_array_equal(np.concatenate(pieces), expected[1])
