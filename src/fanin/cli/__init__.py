@@ -5,6 +5,8 @@ which puts that in words. Torch and the readers are imported inside `run`, so th
 """
 
 import argparse
+import atexit
+import gc
 import json
 import logging
 import sys
@@ -16,6 +18,7 @@ from fanin.cli import explain, info, partition, predict, train
 
 _COMMANDS = {"info": info, "train": train, "predict": predict, "partition": partition, "explain": explain}
 _INTERRUPTED = 130
+_YOUNG_COLLECTIONS_FOR_A_FULL_ONE = 200
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,6 +28,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return the exit status. Only the result goes to standard output."""
+    if argv is None:  # the process is ours
+        _spare_full_collections()
     arguments = _parser().parse_args(argv)
     command = _COMMANDS[arguments.command]
     logging.basicConfig(format="fanin: warning: %(message)s")
@@ -41,6 +46,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if result is not None:  # as on every rank but the first
         print(json.dumps(result) if arguments.json else command.describe(result))
     return 0
+
+
+def _spare_full_collections() -> None:
+    """Loading torch and PyG makes objects that last. Searching them for garbage can take over a second."""
+    gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS_FOR_A_FULL_ONE)
+    atexit.register(gc.freeze)
 
 
 def _parser() -> argparse.ArgumentParser:
