@@ -10,7 +10,7 @@ import fanin
 SOURCE = Path(fanin.__file__).parent
 # Each may import only from those before it.
 LAYERS = [
-    *("extras", "lazy", "atomic", "native", "graph", "caches", "program", "backends"),
+    *("extras", "lazy", "machine", "atomic", "native", "graph", "caches", "program", "backends"),
     *("compiler", "aggregation", "nn", "sampling", "distributed", "traffic", "io", "training", "cli"),
 ]
 

@@ -1,6 +1,6 @@
 """Checks of what a file claims, made before anything of that size is allocated."""
 
-import psutil
+from fanin.machine import total_memory
 
 MOST_VERTICES = 2**31 - 1
 MOST_MEMBERS = 100_000
@@ -10,8 +10,8 @@ _BYTES_PER_VERTEX, _BYTES_PER_EDGE = 80, 16
 
 
 def most_bytes() -> int:
-    """Half of the machine's memory: whatever is read is copied at least once."""
-    return psutil.virtual_memory().total // 2
+    """Half of the memory: whatever is read is copied at least once."""
+    return total_memory() // 2
 
 
 def most_expanded(packed: int) -> int:
@@ -22,7 +22,7 @@ def check_bytes(where: object, what: str, size: int) -> None:
     if size > most_bytes():
         raise ValueError(
             f"{where}: {what} would take {_shown(size)}; "
-            f"the limit is half of this machine's memory, {_shown(most_bytes())}"
+            f"the limit is half of the memory, {_shown(most_bytes())}"
         )
 
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-import psutil
 import torch
 
+from fanin.machine import total_memory
 from fanin.training.devices import find_device
 from fanin.training.problem import Problem
 from fanin.training.settings import Settings
@@ -83,4 +83,4 @@ def memory_usable(device: torch.device) -> int:
     """A share of all the memory, not of what is free now, so that a command always decides alike."""
     if device.type == "cuda":
         return int(_USABLE_SHARE * torch.cuda.get_device_properties(device).total_memory)
-    return int(_USABLE_SHARE * psutil.virtual_memory().total)
+    return int(_USABLE_SHARE * total_memory())

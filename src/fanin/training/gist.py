@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-import psutil
 import torch
 from torch import Tensor, nn
 
 from fanin.distributed import gist, rank, ranks
 from fanin.distributed.messages import broadcast_json
 from fanin.graph import Graph
+from fanin.machine import total_memory
 from fanin.training.devices import find_device, seeded
 from fanin.training.loop import OnEpoch, Run, Trainer, fit
 from fanin.training.networks import new_model
@@ -159,7 +159,7 @@ def in_blocks(
 
 
 def _is_too_large(size: int) -> bool:
-    return size > _SHARE_OF_MEMORY * psutil.virtual_memory().total
+    return size > _SHARE_OF_MEMORY * total_memory()
 
 
 @contextlib.contextmanager
