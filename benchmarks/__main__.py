@@ -12,8 +12,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import checking, datasets, report, results, runner, summary
-from benchmarks.processes import ROOT
+from benchmarks import checking, datasets, report, results, runner, scripts, summary
 from benchmarks.suite import BACKWARD, FANIN, FORWARD, Case, Suite
 from benchmarks.suites import SUITES
 
@@ -36,7 +35,7 @@ def _one_of(names: Iterable[str]) -> Callable[[str], str]:
 
 
 def _add_options(parser: ArgumentParser, suite: Suite) -> None:
-    graphs, groups = [*datasets.FILES, *datasets.GENERATORS], [*suite.groups, *suite.other_groups]
+    graphs, groups = datasets.NAMES, [*suite.groups, *suite.other_groups]
 
     add = parser.add_argument_group("what to run").add_argument
     add("--graphs", nargs="+", type=_one_of(graphs), metavar="NAME", help=", ".join(graphs))
@@ -62,21 +61,10 @@ def _add_options(parser: ArgumentParser, suite: Suite) -> None:
     add("--timeout", type=_positive, default=120, metavar="SECONDS", help="for a case (default: %(default)s)")
     add("--memory", type=_positive, default=14, metavar="GB", help="for a contender (default: %(default)s)")
 
-    add = parser.add_argument_group("files").add_argument
-    add(
-        "--peers",
-        type=Path,
-        metavar="DIR",
-        help="holds the environments dgl and pyg: see benchmarks/README.md",
-    )
-    add("--data", type=Path, default=ROOT.parent / "shared" / "data", metavar="DIR", help="the real graphs")
-    add(
-        "--cache",
-        type=Path,
-        default=datasets.CACHE,
-        metavar="DIR",
-        help="for parsed graphs and compiled peers",
-    )
+    files = parser.add_argument_group("files")
+    add = files.add_argument
+    add("--peers", type=Path, metavar="DIR", help="holds the environments dgl and pyg: see the README")
+    scripts.add_folders(files, cache=True)
     add("--output", type=Path, metavar="FILE", help="write the results as JSON, after each measurement")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--resume", action="store_true", help="keep what --output already holds and run the rest")

@@ -223,19 +223,24 @@ GENERATORS: dict[str, Callable[[], Arrays]] = {
 }
 
 
+NAMES = (*FILES, *GENERATORS)
+
+
 def is_available(name: str, data: Path) -> bool:
     return name in GENERATORS or (data / FILES[name][0]).is_file()
 
 
-def load(name: str, data: Path, cache: Path, scratch: Path) -> Dataset:
-    """A file, or the huge graph, is built once into ``cache``. Other graphs last as long as ``scratch``."""
+def load(name: str, data: Path, cache: Path, scratch: Path | None = None) -> Dataset:
+    """A file, or the huge graph, is built once into ``cache``. Others are built anew into ``scratch``."""
+    cache.mkdir(parents=True, exist_ok=True)
+    is_kept = name == HUGE or name in FILES
     if name in GENERATORS:
-        build, stored = GENERATORS[name], (cache if name == HUGE else scratch) / f"{name}.npz"
+        build, stored = GENERATORS[name], (cache if is_kept else scratch or cache) / f"{name}.npz"
     else:
         relative, read = FILES[name]
         build = partial(read, data / relative)
         stored = cache / f"{name}-{zlib.crc32((data / relative).read_bytes()):08x}.npz"
-    if not stored.exists():
+    if not (is_kept and stored.exists()):
         unfinished = stored.with_suffix(".part.npz")
         np.savez(unfinished, allow_pickle=False, **build())
         unfinished.replace(stored)

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -21,6 +22,11 @@ def with_self_loops(pairs: Tensor, nodes: int) -> Tensor:
 def edge_index(dataset: Dataset, self_loops: bool = False) -> Tensor:
     """Sorted by destination, which suits scatter and needs no permutation in a sparse matrix."""
     return with_self_loops(dataset.edge_index(), dataset.nodes) if self_loops else dataset.edge_index()
+
+
+def csr_tensor(matrix: sp.csr_matrix, dtype: torch.dtype) -> Tensor:
+    offsets, columns, values = map(torch.tensor, (matrix.indptr, matrix.indices, matrix.data))
+    return torch.sparse_csr_tensor(offsets, columns, values.to(dtype), matrix.shape)
 
 
 @lru_cache(maxsize=1)

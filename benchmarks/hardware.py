@@ -1,4 +1,4 @@
-"""What the machine is, and how fast it can move and multiply."""
+"""What the machine is, how fast it can move and multiply, and how much of its memory a process holds."""
 
 from __future__ import annotations
 
@@ -36,6 +36,10 @@ def _flops_per_second() -> float:
         x, weight = x.to_mkldnn(), weight.to_mkldnn()
         seconds = min(seconds, _best_seconds(lambda: torch.nn.functional.linear(x, weight)))
     return 2 * rows * width * width / seconds
+
+
+def status_bytes(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def describe() -> Record:

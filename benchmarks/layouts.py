@@ -6,7 +6,6 @@ import json
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from time import perf_counter
 from timeit import repeat
 
@@ -15,8 +14,7 @@ import scipy.sparse as sp
 import torch
 
 import fanin
-from benchmarks import checking, datasets, hardware, report, results
-from benchmarks.processes import ROOT
+from benchmarks import checking, datasets, hardware, report, results, scripts
 from benchmarks.suite import Record
 
 WIDTH = 128
@@ -107,25 +105,22 @@ def main() -> None:
     parser = ArgumentParser("python -m benchmarks.layouts", description=__doc__)
     add = parser.add_argument
     add("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
-    add("--data", type=Path, default=ROOT.parent / "shared" / "data", metavar="DIR", help="the real graphs")
+    scripts.add_folders(parser, cache=True)
     add("--output", type=Path, metavar="FILE", help="JSON; the other parts that it holds are kept")
     options = parser.parse_args()
     record = json.loads(options.output.read_text()) if options.output and options.output.exists() else {}
     record |= {"hardware": hardware.describe(), "threads": torch.get_num_threads(), "width": WIDTH}
 
-    datasets.CACHE.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory() as scratch:
+    def load(name: str) -> fanin.Graph:
+        dataset = datasets.load(name.split()[0], options.data, options.cache)
+        graph = fanin.Graph(dataset.edge_index(), dataset.nodes)
+        return graph.with_self_loops() if name.endswith("with loops") else graph
 
-        def load(name: str) -> fanin.Graph:
-            dataset = datasets.load(name.split()[0], options.data, datasets.CACHE, Path(scratch))
-            graph = fanin.Graph(dataset.edge_index(), dataset.nodes)
-            return graph.with_self_loops() if name.endswith("with loops") else graph
-
-        for form in ("sums", "tree"):  # so that no build time includes Numba's
-            load("small").optimize(order="communities", compression=form)
-        for part in options.parts:
-            record[part] = list(PARTS[part](load))
-            print(report.plain_table(record[part]), end="\n\n")
+    for form in ("sums", "tree"):  # so that no build time includes Numba's
+        load("small").optimize(order="communities", compression=form)
+    for part in options.parts:
+        record[part] = list(PARTS[part](load))
+        print(report.plain_table(record[part]), end="\n\n")
     if options.output:
         results.write(record, options.output)
 

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import io
-import json
 import os
 import tempfile
 import time
 from argparse import ArgumentParser
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.distributed as dist
 
-from benchmarks import datasets, hardware, report, results
-from benchmarks.processes import ROOT
+from benchmarks import datasets, formats, report, scripts
+from benchmarks.hardware import status_bytes
 from benchmarks.suite import Record
-from benchmarks.worker import status_bytes
 from fanin import cli
 from fanin.distributed import launch, rank, ranks, save_shards
 from fanin.distributed.bsp import Loads
@@ -91,30 +90,26 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--graphs", nargs="+", default=["road", "fbartist"], metavar="NAME")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--parts", type=int, default=4, metavar="P")
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data", metavar="DIR")
-    parser.add_argument("--cache", type=Path, default=datasets.CACHE, metavar="DIR")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="JSON; its other rows are kept")
+    scripts.add_folders(parser, cache=True)
+    scripts.add_output(parser)
     options = parser.parse_args(arguments)
-    if absent := [name for name in options.graphs if not datasets.is_available(name, options.data)]:
-        parser.error(f"{options.data} has no {', '.join(absent)}")
+    scripts.require_graphs(parser, options, options.graphs)
 
-    exists = options.output and options.output.exists()
-    earlier = json.loads(options.output.read_text())["rows"] if exists else []
-    rows = {(row["graph"], row["parts"], row["method"]): row for row in earlier}
-    options.cache.mkdir(parents=True, exist_ok=True)
-    for name in options.graphs:
-        stored = datasets.load(name, options.data, options.cache, options.cache)
-        graph, measure = (
-            Graph(stored.edge_index(), stored.nodes),
-            halos if options.what == "halos" else memory,
+    def measured() -> Iterator[Record]:
+        measure = halos if options.what == "halos" else memory
+        for name in options.graphs:
+            graph = formats.for_fanin(datasets.load(name, options.data, options.cache), "Graph")
+            for method in options.methods:
+                yield {"graph": name, "parts": options.parts, "method": method} | measure(
+                    graph, options.parts, method
+                )
+
+    suite, key = f"partitions: {options.what}", ("graph", "parts", "method")
+    print(
+        report.plain_table(
+            scripts.merged(options.output, suite, key, measured(), threads=torch.get_num_threads())
         )
-        for method in options.methods:
-            key = {"graph": name, "parts": options.parts, "method": method}
-            rows[tuple(key.values())] = key | measure(graph, options.parts, method)
-    if options.output:
-        record = {"suite": f"partitions: {options.what}", "hardware": hardware.describe()}
-        results.write(record | {"threads": torch.get_num_threads(), "rows": [*rows.values()]}, options.output)
-    print(report.plain_table([*rows.values()]))
+    )
 
 
 if __name__ == "__main__":

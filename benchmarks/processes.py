@@ -11,9 +11,9 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from benchmarks import ROOT
 from benchmarks.suite import Contender, Record
 
-ROOT = Path(__file__).resolve().parent.parent
 _START_SECONDS = 120
 # Torch's own switch, THP_MEM_ALLOC_ENABLE, gains as much on large outputs but slows those of a few MB.
 _HUGE_PAGES = ["glibc.malloc.hugetlb=1"]

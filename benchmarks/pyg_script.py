@@ -78,7 +78,7 @@ def predict(options: argparse.Namespace) -> None:
     print(json.dumps({"rows": len(x)}))
 
 
-if __name__ == "__main__":
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", choices=["train", "predict"])
     parser.add_argument("folder", type=Path, help="the data, or the run that predicts")
@@ -91,5 +91,9 @@ if __name__ == "__main__":
     }.items():
         parser.add_argument(option, type=kind)
     parser.add_argument("--json", action="store_true", help="it always prints JSON")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     {"train": train, "predict": predict}[options.command](options)
+
+
+if __name__ == "__main__":
+    main()

@@ -8,9 +8,11 @@ import sys
 import tempfile
 import time
 from argparse import SUPPRESS, ArgumentParser
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib.metadata import version
+from itertools import product
+from operator import itemgetter
 from pathlib import Path
 
 import duckdb
@@ -18,8 +20,8 @@ import numpy as np
 import torch
 
 import fanin
-from benchmarks import hardware, report, results
-from benchmarks.processes import ROOT
+from benchmarks import ROOT, report, scripts
+from benchmarks.hardware import status_bytes
 from benchmarks.suite import Record
 
 EDGES_PER_VERTEX = 10
@@ -63,22 +65,17 @@ def generate(file: Path, ids: str, edges: int) -> None:
         database.sql("SELECT spelled(a) AS source, spelled(b) AS target FROM ends").write_csv(str(file))
 
 
-def _megabytes(field: str) -> float:
-    (line,) = (line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
-    return int(line.split()[1]) / 1024
-
-
 def measure(name: str, file: Path, repeats: int) -> Record:
     """In a process of its own. The first call includes whatever loads on first use."""
     __import__("fanin.io.pyg" if name == "fanin" else "pandas")
-    before, seconds = _megabytes("VmRSS"), []
+    before, seconds = status_bytes("VmRSS"), []
     for repeat in range(repeats):
         start = time.perf_counter()
         graph, ids = CONTENDERS[name](file)
         seconds.append(time.perf_counter() - start)
         if repeat == 0:
             found = {
-                "megabytes": _megabytes("VmHWM") - before,
+                "megabytes": (status_bytes("VmHWM") - before) / 2**20,
                 "nodes": graph.num_nodes,
                 "edges": graph.num_edges,
             }
@@ -91,16 +88,7 @@ def measure(name: str, file: Path, repeats: int) -> Record:
 def compare(file: Path, names: list[str], repeats: int) -> dict[str, Record]:
     found = {}
     for name in names:
-        command = [
-            sys.executable,
-            "-m",
-            __spec__.name,
-            "--measure",
-            name,
-            str(file),
-            "--repeats",
-            str(repeats),
-        ]
+        command = [sys.executable, "-m", __spec__.name, "--measure", name, str(file), f"--repeats={repeats}"]
         found[name] = json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)
     answers = [[result.pop(key) for key in ("nodes", "edges", "sample")] for result in found.values()]
     if any(answer != answers[0] for answer in answers):
@@ -130,34 +118,27 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--peers", nargs="*", choices=list(CONTENDERS)[1:], default=list(CONTENDERS)[1:])
     parser.add_argument("--repeats", type=int, default=3, metavar="N")
     parser.add_argument("--files", type=Path, metavar="DIR", help="keeps the generated files for another run")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="JSON; its other cases are kept")
+    scripts.add_output(parser)
     parser.add_argument("--measure", nargs=2, help=SUPPRESS)
     options = parser.parse_args(arguments)
     if options.measure:
         print(json.dumps(measure(options.measure[0], Path(options.measure[1]), options.repeats)))
         return
 
-    earlier = (
-        json.loads(options.output.read_text())["rows"] if options.output and options.output.exists() else []
-    )
-    rows = {(row["ids"], row["edges"]): row for row in earlier}
+    def measured(folder: Path) -> Iterator[Record]:
+        for ids, edges in product(options.ids, options.edges):
+            if not (file := (folder / f"{ids}-{edges}.csv").resolve()).exists():
+                generate(file, ids, edges)
+            found = compare(file, ["fanin", *options.peers], options.repeats)
+            yield {"ids": ids, "edges": edges, "bytes": file.stat().st_size, "results": found}
+
+    key = ("ids", "edges")
+    versions = {name: version(name) for name in ("pandas", "pyarrow", "numba")} if options.peers else {}
     with tempfile.TemporaryDirectory() as scratch:
-        for ids in options.ids:
-            for edges in options.edges:
-                if not (file := Path(options.files or scratch, f"{ids}-{edges}.csv").resolve()).exists():
-                    generate(file, ids, edges)
-                found = compare(file, ["fanin", *options.peers], options.repeats)
-                rows[ids, edges] = {
-                    "ids": ids,
-                    "edges": edges,
-                    "bytes": file.stat().st_size,
-                    "results": found,
-                }
-    if options.output:
-        versions = {name: version(name) for name in ("pandas", "pyarrow", "numba")} if options.peers else {}
-        record = {"suite": "reading", "hardware": hardware.describe(), "versions": versions}
-        results.write(record | {"rows": [rows[key] for key in sorted(rows)]}, options.output)
-    print(report.plain_table([summary(rows[key]) for key in sorted(rows)]))
+        rows = scripts.merged(
+            options.output, "reading", key, measured(options.files or Path(scratch)), versions=versions
+        )
+    print(report.plain_table([summary(row) for row in sorted(rows, key=itemgetter(*key))]))
 
 
 if __name__ == "__main__":

@@ -25,6 +25,10 @@ def times(ratio: float | None) -> str:
     return "" if ratio is None else f"{ratio:.{2 if ratio < 10 else 1}f}×"
 
 
+def over(contender: str, row: Record) -> str:
+    return times(speedup(row, contender))
+
+
 def megabytes(count: float) -> str:
     return f"{count / 1e6:,.0f}"
 

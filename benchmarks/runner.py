@@ -20,7 +20,7 @@ from benchmarks.suite import FANIN, Case, Record, Suite
 
 _IDLE_BYTES = 3e9  # a paused worker that holds more is ended, to leave the memory to the others
 # The machine's speed drifts over tenths of a second, by more than short calls differ.
-_SHORT_SECONDS, _TURN_SECONDS = 0.02, 0.005
+_TURN_SECONDS, _ROUNDS_SECONDS = 0.003, 0.4
 
 
 def _stored(options: Namespace, settings: Record) -> Record | None:
@@ -103,16 +103,12 @@ class Run:
 
     def _take_turns(self, row: Record, measured: list[str]) -> None:
         """Times short calls again, in rounds. Every contender that finished takes part, or none does."""
-        names, leader = (
-            [name for name in results.finished(row) if name in self.workers],
-            results.fastest_peer(row),
-        )
-        are_ready = all(name in measured and self.workers[name].process for name in names)
-        if not (
-            self.suite.rounds and are_ready and leader and row["results"][leader]["seconds"] < _SHORT_SECONDS
-        ):
+        done = results.finished(row)
+        names = [name for name in done if name in self.workers]
+        if not (names and all(name in measured and self.workers[name].process for name in names)):
             return
-        for _ in range(self.suite.rounds):
+        affordable = int(_ROUNDS_SECONDS / sum(result["seconds"] for result in done.values()))
+        for _ in range(min(self.suite.rounds, affordable)):
             names.reverse()
             for name in names:
                 answer = self.workers[name].ask({"again": _TURN_SECONDS})
@@ -157,7 +153,6 @@ class Run:
 
 
 def run(suite: Suite, cases: list[Case], options: Namespace) -> Record:
-    options.cache.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory()))
         running = stack.enter_context(closing(Run(suite, options, scratch)))

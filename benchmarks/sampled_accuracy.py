@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from argparse import ArgumentParser
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +10,7 @@ from statistics import mean
 import numpy as np
 import scipy.sparse as sp
 
-from benchmarks import datasets, hardware, report, results
-from benchmarks.processes import ROOT
+from benchmarks import datasets, report, scripts
 from benchmarks.suite import Record
 from fanin.io import NodeData
 from fanin.training.nodes import classify_nodes
@@ -36,6 +34,12 @@ def read(name: str, folder: Path, seed: int) -> NodeData:
     return NodeData(x, edge_index, y, [str(label) for label in range(y.max() + 1)], splits)
 
 
+def measure(name: str, folder: Path, seed: int) -> Record:
+    data = read(name, folder, seed)
+    full, sampled = (classify_nodes(data, replace(each, seed=seed)).test.metric for each in (FULL, SAMPLED))
+    return {"graph": name, "seed": seed, "full": full, "sampled": sampled}
+
+
 def summary(name: str, rows: list[Record]) -> Record:
     gaps = [100 * (row["sampled"] - row["full"]) for row in rows]
     return {
@@ -52,29 +56,14 @@ def main(arguments: list[str] | None = None) -> None:
     parser = ArgumentParser("python -m benchmarks.sampled_accuracy", description=__doc__)
     parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=GRAPHS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], metavar="N")
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data", metavar="DIR")
-    parser.add_argument(
-        "--output", type=Path, metavar="FILE", help="JSON; its other graphs and seeds are kept"
-    )
+    scripts.add_folders(parser)
+    scripts.add_output(parser)
     options = parser.parse_args(arguments)
-    if absent := [name for name in options.graphs if not datasets.is_available(name, options.data)]:
-        parser.error(f"{options.data} has no {', '.join(absent)}")
+    scripts.require_graphs(parser, options, options.graphs)
 
-    earlier = (
-        json.loads(options.output.read_text())["rows"] if options.output and options.output.exists() else []
-    )
-    rows = {(row["graph"], row["seed"]): row for row in earlier}
-    for name in options.graphs:
-        for seed in options.seeds:
-            data = read(name, options.data, seed)
-            full, sampled = (
-                classify_nodes(data, replace(each, seed=seed)).test.metric for each in (FULL, SAMPLED)
-            )
-            rows[name, seed] = {"graph": name, "seed": seed, "full": full, "sampled": sampled}
-    if options.output:
-        record = {"suite": "sampled accuracy", "hardware": hardware.describe(), "rows": [*rows.values()]}
-        results.write(record, options.output)
-    by_graph = {name: [row for row in rows.values() if row["graph"] == name] for name in GRAPHS}
+    measured = (measure(name, options.data, seed) for name in options.graphs for seed in options.seeds)
+    rows = scripts.merged(options.output, "sampled accuracy", ("graph", "seed"), measured)
+    by_graph = {name: [row for row in rows if row["graph"] == name] for name in GRAPHS}
     print(report.plain_table([summary(name, own) for name, own in by_graph.items() if own]))
 
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-import json
 from argparse import ArgumentParser
 from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
 
-from benchmarks import hardware, report, results
-from benchmarks.processes import ROOT
+from benchmarks import report, scripts
 from benchmarks.suite import Record
 from fanin.io import Attributes, read_dataset
 from fanin.training.defaults import choose_settings
@@ -87,25 +85,19 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--seeds", nargs="*", type=int, metavar="N", help="default: 0 to 4, or to 2 with a model"
     )
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data", metavar="DIR")
-    parser.add_argument(
-        "--output", type=Path, metavar="FILE", help="JSON; its other cases and seeds are kept"
-    )
+    scripts.add_folders(parser)
+    scripts.add_output(parser)
     options = parser.parse_args(arguments)
     if absent := [name for name in options.cases if not (options.data / CASES[name].folder).is_dir()]:
         parser.error(f"{options.data} has no {CASES[absent[0]].folder}")
 
-    output = options.output
-    earlier = json.loads(output.read_text())["rows"] if output and output.exists() else []
-    rows = {(row["case"], row["seed"]): row for row in earlier}
-    for name in options.cases:
-        for seed in range(CASES[name].seeds) if options.seeds is None else options.seeds:
-            rows[name, seed] = {"case": name, "seed": seed} | measure(CASES[name], seed, options.data)
-    if output:
-        results.write(
-            {"suite": "task accuracy", "hardware": hardware.describe(), "rows": [*rows.values()]}, output
-        )
-    by_case = {name: [row for row in rows.values() if row["case"] == name] for name in options.cases}
+    measured = (
+        {"case": name, "seed": seed} | measure(CASES[name], seed, options.data)
+        for name in options.cases
+        for seed in (range(CASES[name].seeds) if options.seeds is None else options.seeds)
+    )
+    rows = scripts.merged(options.output, "task accuracy", ("case", "seed"), measured)
+    by_case = {name: [row for row in rows if row["case"] == name] for name in options.cases}
     print(report.plain_table([summary(name, own) for name, own in by_case.items() if own]))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import tempfile
 import timeit
 from argparse import ArgumentParser
 from collections.abc import Iterator
@@ -13,8 +12,7 @@ from pathlib import Path
 import torch
 
 import fanin
-from benchmarks import datasets, formats, hardware, report, results
-from benchmarks.processes import ROOT
+from benchmarks import datasets, formats, hardware, report, results, scripts
 from benchmarks.suite import Record
 from fanin import traffic
 from fanin.traffic import Layout, Workload
@@ -60,26 +58,17 @@ def main(arguments: list[str] | None = None) -> None:
     parser = ArgumentParser("python -m benchmarks.traffic", description=__doc__)
     parser.add_argument("table", choices=["reads", "time"])
     parser.add_argument(
-        "--graphs", nargs="+", choices=[*datasets.FILES, *datasets.GENERATORS], metavar="NAME"
+        "--graphs", nargs="+", choices=datasets.NAMES, default=datasets.BENCHMARK_GRAPHS, metavar="NAME"
     )
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data", metavar="DIR")
-    parser.add_argument("--cache", type=Path, default=datasets.CACHE, metavar="DIR")
+    scripts.add_folders(parser, cache=True)
     parser.add_argument("--output", type=Path, metavar="FILE", help="write the rows as JSON")
     options = parser.parse_args(arguments)
-    names = options.graphs or datasets.BENCHMARK_GRAPHS
-    if absent := [name for name in names if not datasets.is_available(name, options.data)]:
-        parser.error(f"{options.data} has no {', '.join(absent)}; try --graphs grid power-law")
+    scripts.require_graphs(parser, options, options.graphs)
 
-    rows: list[Record] = []
-    options.cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in names:
-            graph = formats.for_fanin(
-                datasets.load(name, options.data, options.cache, Path(scratch)), "Graph"
-            )
-            rows += [
-                {"graph": name} | row for row in (times if options.table == "time" else read_traffic)(graph)
-            ]
+    rows, measure = [], times if options.table == "time" else read_traffic
+    for name in options.graphs:
+        graph = formats.for_fanin(datasets.load(name, options.data, options.cache), "Graph")
+        rows += [{"graph": name} | row for row in measure(graph)]
     print(report.plain_table(rows))
     record: Record = {"suite": f"traffic {options.table}", "rows": rows}
     if options.table == "time":

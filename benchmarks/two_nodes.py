@@ -7,7 +7,6 @@ has its own working folder, so only the first sees the run's.
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import subprocess
 import sys
@@ -19,8 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import hardware, report, results
-from benchmarks.processes import ROOT
+from benchmarks import report, scripts
 from benchmarks.suite import Record
 from fanin.training.checkpoints import INDEX, load_checkpoint
 
@@ -101,29 +99,29 @@ def broken(names: list[str], folder: Path, command: list[str], fault: str) -> Re
     }
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = ArgumentParser("python -m benchmarks.two_nodes", description=__doc__)
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data/cora", metavar="DIR")
-    parser.add_argument("--epochs", type=int, default=100, metavar="N")
-    parser.add_argument("--faults", nargs="+", choices=FAULTS, default=FAULTS)
-    parser.add_argument("--output", type=Path, metavar="FILE", help="JSON; its other faults are kept")
-    options = parser.parse_args(arguments)
-    command = [str(options.data.resolve()), "--epochs", str(options.epochs)]
-    exists = options.output and options.output.exists()
-    rows = {row["fault"]: row for row in (json.loads(options.output.read_text())["rows"] if exists else [])}
+def measure(command: list[str], faults: list[str]) -> Iterator[Record]:
     with namespaces() as names, tempfile.TemporaryDirectory() as scratch:
         finish(names, folder := Path(scratch), [*command, "--out", "whole"])
         whole = load_checkpoint(folder / "0/whole").weights
-        for fault in options.faults:
-            rows[fault] = broken(names, folder, command, fault)
+        for fault in faults:
+            row = broken(names, folder, command, fault)
             finish(names, folder, ["--resume", fault])
             weights = load_checkpoint(folder / "0" / fault).weights
-            rows[fault]["largest difference"] = max(float((weights[k] - whole[k]).abs().max()) for k in whole)
-    if options.output:
-        record = {"suite": "two nodes", "hardware": hardware.describe(), "data": options.data.name}
-        results.write(record | {"epochs": options.epochs, "rows": [*rows.values()]}, options.output)
-    print(report.plain_table([*rows.values()]))
-    if any(row["largest difference"] for row in rows.values()):
+            yield row | {"largest difference": max(float((weights[k] - whole[k]).abs().max()) for k in whole)}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = ArgumentParser("python -m benchmarks.two_nodes", description=__doc__)
+    parser.add_argument("--data", type=Path, default=scripts.DATA / "cora", metavar="DIR")
+    parser.add_argument("--epochs", type=int, default=100, metavar="N")
+    parser.add_argument("--faults", nargs="+", choices=FAULTS, default=FAULTS)
+    scripts.add_output(parser)
+    options = parser.parse_args(arguments)
+    measured = measure([str(options.data.resolve()), "--epochs", str(options.epochs)], options.faults)
+    facts = {"data": options.data.name, "epochs": options.epochs}
+    rows = scripts.merged(options.output, "two nodes", ("fault",), measured, **facts)
+    print(report.plain_table(rows))
+    if any(row["largest difference"] for row in rows):
         sys.exit("the resumed weights differ from the unbroken run's")
 
 

@@ -22,6 +22,7 @@ import torch
 
 from benchmarks import checking
 from benchmarks.datasets import Dataset
+from benchmarks.hardware import status_bytes
 from benchmarks.suite import FANIN, FORWARD, Case, Contender, Record, Task, Trial
 from benchmarks.suites import SUITES
 
@@ -30,10 +31,6 @@ _SETTLING_RUNS = 8
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
 _load_dataset = lru_cache(maxsize=1)(Dataset)
-
-
-def status_bytes(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def resident_bytes() -> int:

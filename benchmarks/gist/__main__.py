@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from argparse import ArgumentParser
-from pathlib import Path
 
-from benchmarks import hardware, report, results
+from benchmarks import report, scripts
 from benchmarks.gist import accuracy, speed, wide
-from benchmarks.processes import ROOT
 
 PARTS = {"accuracy": accuracy, "speed": speed, "wide": wide}
 
@@ -18,20 +15,14 @@ def main(arguments: list[str] | None = None) -> None:
     commands = parser.add_subparsers(dest="part", required=True)
     for name, part in PARTS.items():
         part.add_arguments(own := commands.add_parser(name, help=part.__doc__, description=part.__doc__))
-        own.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data", metavar="DIR")
-        own.add_argument("--output", type=Path, metavar="FILE", help="JSON; its other rows are kept")
+        scripts.add_folders(own)
+        scripts.add_output(own)
     options = parser.parse_args(arguments)
     if not options.data.is_dir():
         parser.error(f"there is no folder {options.data}")
 
-    part, output = PARTS[options.part], options.output
-    rows = json.loads(output.read_text())["rows"] if output and output.exists() else []
-    for new in part.measure(options):
-        rows = [*(row for row in rows if any(row[name] != new[name] for name in part.KEY)), new]
-        if output:
-            results.write(
-                {"suite": f"gist {options.part}", "hardware": hardware.describe(), "rows": rows}, output
-            )
+    part = PARTS[options.part]
+    rows = scripts.merged(options.output, f"gist {options.part}", part.KEY, part.measure(options))
     print(report.plain_table(part.summary(rows)))
 
 

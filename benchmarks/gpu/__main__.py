@@ -15,10 +15,9 @@ from time import monotonic
 
 import torch
 
-from benchmarks import datasets, hardware, report, results
+from benchmarks import datasets, hardware, report, results, scripts
 from benchmarks.gpu import cases, tables, testing
 from benchmarks.gpu.measuring import measure
-from benchmarks.processes import ROOT
 from benchmarks.suite import FANIN, Record, Task
 
 # Each part's share of the time. What one leaves goes to those after it.
@@ -33,9 +32,9 @@ def _parser() -> ArgumentParser:
     add = parser.add_argument
     add("--output", type=Path, default=Path("gpu.json"), metavar="FILE", help="default: %(default)s")
     add("--parts", nargs="+", choices=list(_SHARES), default=list(_SHARES))
-    add("--graphs", nargs="+", choices=[*datasets.FILES, *datasets.GENERATORS], metavar="NAME")
+    add("--graphs", nargs="+", choices=datasets.NAMES, metavar="NAME")
     add("--minutes", type=float, default=7, help="start nothing after this (default: %(default)s)")
-    add("--data", type=Path, default=ROOT.parent / "shared" / "data", metavar="DIR", help="the real graphs")
+    scripts.add_folders(parser)
     add(
         "--smoke",
         action="store_true",
@@ -66,7 +65,7 @@ def _run(options: Namespace, scratch: Path) -> Record:
         },
         "rows": [],
     }
-    load = cache(lambda graph: datasets.load(graph, options.data, scratch, scratch))
+    load = cache(lambda graph: datasets.load(graph, options.data, scratch))
     shares = {part: share for part, share in _SHARES.items() if part in options.parts}
 
     def save() -> None:
@@ -107,8 +106,7 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if not options.smoke and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device; --smoke tries the command without one")
-    if absent := [name for name in options.graphs or () if not datasets.is_available(name, options.data)]:
-        parser.error(f"{options.data} has no {', '.join(absent)}")
+    scripts.require_graphs(parser, options, options.graphs or ())
     with TemporaryDirectory() as scratch:
         record = _run(options, Path(scratch))
     print(tables.markdown(record))

@@ -30,6 +30,8 @@ def _seconds_each(run: Callable[[], object], calls: int, device: str) -> float:
 
 def _measure(prepare: Prepare, task: Task, seconds: float) -> Record:
     is_gpu = task.device != "cpu"
+    if is_gpu:  # or the last contender's garbage would be freed while this one is weighed
+        gc.collect()
     before = torch.cuda.memory_allocated() if is_gpu else 0
     trial = prepare(task)
     checked = checking.check(trial, task)
@@ -50,7 +52,6 @@ def _measure(prepare: Prepare, task: Task, seconds: float) -> Record:
 
 
 def measure(prepare: Prepare, task: Task, seconds: float) -> Record:
-    gc.collect()
     try:
         return _measure(prepare, task, seconds)
     except torch.OutOfMemoryError:

@@ -14,8 +14,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from benchmarks.processes import ROOT
-from benchmarks.suite import Record
+from benchmarks import ROOT
 
 ALL = (
     *("tests/backends", "-k", "triton"),
@@ -36,7 +35,7 @@ def pytest_collection_finish(session: Any) -> None:
     session.items[:] = session.items[first::step]
 
 
-def run_tests(selection: Sequence[str], processes: int, seconds: float) -> Record:
+def run_tests(selection: Sequence[str], processes: int, seconds: float) -> dict[str, Any]:
     def run_share(share: int) -> Counter[str]:
         command = [sys.executable, "-m", "pytest", "-q", "-p", __name__, f"--share={share}/{processes}"]
         try:

@@ -18,7 +18,6 @@ from benchmarks.datasets import Arrays, Dataset
 from benchmarks.suite import BACKWARD, FANIN, FORWARD, Case, Contender, Suite, Task, Trial
 
 _COMPONENTS = 4  # step one, and the three directions of step two
-_BASIS_SEED = 2
 
 
 def _atom_shape(case: Case) -> tuple[int, int]:
@@ -31,7 +30,9 @@ def _flat(case: Case) -> Case:
 
 
 def _basis(case: Case, dataset: Dataset) -> Tensor:
-    values = checking.random_matrix(dataset.edges, case.width * _COMPONENTS, case.torch_dtype, _BASIS_SEED)
+    values = checking.random_matrix(
+        dataset.edges, case.width * _COMPONENTS, case.torch_dtype, checking.ON_EDGES
+    )
     return values.view(-1, case.width, _COMPONENTS)
 
 

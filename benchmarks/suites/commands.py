@@ -6,6 +6,7 @@ draw different numbers, so the check is that each model classifies test vertices
 
 from __future__ import annotations
 
+import compileall
 import json
 import os
 import shutil
@@ -71,7 +72,7 @@ def _verdict(accuracy: float) -> Arrays:
     return {"learned": np.array([[float(accuracy > _LEAST_ACCURACY)]])}
 
 
-def prepare(name: str, task: Task) -> Trial:
+def _prepare(name: str, task: Task) -> Trial:
     case, data = task.case, _files(task)
     run = task.scratch / f"{name}-{case.group}-{case.graph}-{case.width}"
     reports: list[Record] = []
@@ -110,6 +111,13 @@ def prepare(name: str, task: Task) -> Trial:
     return Trial(predict, probe, is_always_cold=True)
 
 
+def _installed(task: Task) -> Trial:
+    import fanin
+
+    compileall.compile_dir(fanin.__path__[0], quiet=2)  # as pip does, and has done for PyG
+    return _prepare(FANIN, task)
+
+
 def work(case: Case, dataset: Dataset, reference: Arrays) -> tuple[float, float]:
     """The model's alone: an epoch is a forward pass, a backward pass, and a forward pass for validation."""
     moved = 4 * (dataset.nodes * (FEATURES + 2 * case.width + CLASSES) + 2 * (dataset.edges + dataset.nodes))
@@ -118,7 +126,7 @@ def work(case: Case, dataset: Dataset, reference: Arrays) -> tuple[float, float]
     return passes * moved, passes * flops
 
 
-def epoch_times(row: Record) -> str:
+def _epoch_times(row: Record) -> str:
     results = row["results"].items()
     return ", ".join(
         f"{name} {milliseconds(one['epoch_seconds'])}" for name, one in results if "epoch_seconds" in one
@@ -128,8 +136,8 @@ def epoch_times(row: Record) -> str:
 SUITE = Suite(
     summary="fanin train (forward + backward) and fanin predict (forward) against a plain PyG script.",
     contenders={
-        FANIN: Contender(partial(prepare, FANIN), ("fanin",)),
-        "pyg": Contender(partial(prepare, "pyg"), ("torch_geometric",)),
+        FANIN: Contender(_installed, ("fanin",)),
+        "pyg": Contender(partial(_prepare, "pyg"), ("torch_geometric",)),
     },
     reference=lambda case, dataset: {checking.EXPECTED + "learned": np.ones((1, 1))},
     work=work,
@@ -140,5 +148,5 @@ SUITE = Suite(
     modes=[BACKWARD, FORWARD],
     includes=lambda case: case.dtype == "float32",
     seconds=0,
-    columns={"An epoch": epoch_times},
+    columns={"An epoch": _epoch_times},
 )

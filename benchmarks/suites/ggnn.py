@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -46,16 +46,10 @@ def reference(case: Case, dataset: Dataset) -> Arrays:
     return checking.weights_of(model) | expected
 
 
-def _trial(task: Task, forward: Product, parameters: Iterable[Tensor]) -> Trial:
-    return checking.trial(
-        task, torch.no_grad()(forward) if task.case.mode == FORWARD else forward, parameters
-    )
-
-
 def fanin_model(task: Task) -> Trial:
     model = checking.with_weights(_model(task.case), task)
     graph = formats.for_fanin(task.dataset, task.graph_as)
-    return _trial(task, lambda x: model(x, graph)[:, None], model.parameters())
+    return checking.trial(task, lambda x: model(x, graph)[:, None], model.parameters())
 
 
 def _plus_product(addend: Tensor, x: Tensor, matrix: Tensor) -> Tensor:
@@ -86,7 +80,7 @@ def _in_torch(task: Task, summed: Product, update: Callable[..., Tensor] = _upda
             h = update(summed(h), h, gates)
         return h.mean(1, keepdim=True)
 
-    return _trial(task, forward, weights.values())
+    return checking.trial(task, forward, weights.values())
 
 
 def pyg(task: Task) -> Trial:

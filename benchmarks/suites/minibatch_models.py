@@ -76,7 +76,7 @@ def settings(case: Case, dataset: Dataset) -> tuple[Setting, Setting]:
 @lru_cache
 def _small_graph(name: str) -> Dataset:
     with TemporaryDirectory() as folder:
-        return datasets.load(name, *[Path(folder)] * 3)
+        return datasets.load(name, Path(folder), Path(folder))
 
 
 def features_and_labels(dataset: Dataset, dtype: torch.dtype = torch.float32) -> tuple[Tensor, Tensor]:

@@ -46,7 +46,7 @@ def work(case: Case, dataset: Dataset, reference: Arrays) -> tuple[float, float]
     return one_pass * (2 if case.mode == BACKWARD else 1), 0
 
 
-class _WithTranspose(torch.autograd.Function):
+class WithTranspose(torch.autograd.Function):
     """Spares torch's kernels the transposition that their own gradients repeat on every call."""
 
     @staticmethod
@@ -70,10 +70,20 @@ def _matrix(dataset: Dataset, dtype: torch.dtype, reduction: str, transposed: bo
         matrix.data = checking.to_numpy(_weights(dataset, dtype))
     if reduction == "mean":
         matrix.data /= dataset.in_degree.repeat(dataset.in_degree)
-    if transposed:
-        matrix = matrix.T.tocsr()
-    offsets, columns, values = map(torch.tensor, (matrix.indptr, matrix.indices, matrix.data))
-    return torch.sparse_csr_tensor(offsets, columns, values.to(dtype), matrix.shape)
+    return formats.csr_tensor(matrix.T.tocsr() if transposed else matrix, dtype)
+
+
+def mkl_product(matrix: Tensor, x: Tensor) -> Tensor:
+    out = torch.empty_like(x)  # `matrix @ x` would zero a result and then copy it
+    return torch.addmm(out, matrix, x, beta=0, out=out)
+
+
+def bag_product(matrix: Tensor, reduction: str = WEIGHTED) -> Product:
+    columns, offsets = matrix.col_indices(), matrix.crow_indices()
+    mode, weights = ("sum", matrix.values()) if reduction == WEIGHTED else (reduction, None)
+    return lambda x: F.embedding_bag(
+        columns, x, offsets, mode=mode, per_sample_weights=weights, include_last_offset=True
+    )
 
 
 def _linear_map(task: Task, reduction: str, product: Callable[[Tensor, bool], Product]) -> Product:
@@ -85,7 +95,7 @@ def _linear_map(task: Task, reduction: str, product: Callable[[Tensor, bool], Pr
     if task.case.mode != BACKWARD:
         return forward
     backward = with_matrix(True)
-    return lambda x: _WithTranspose.apply(x, forward, backward)
+    return lambda x: WithTranspose.apply(x, forward, backward)
 
 
 def _trial(task: Task, reduce: Product) -> Trial:
@@ -96,7 +106,7 @@ def _trial(task: Task, reduce: Product) -> Trial:
     return replace(timed, probe=checking.trial(task, lambda x: reduce(x).square()).probe)
 
 
-def deviation(mean: Product, x: Tensor) -> Tensor:
+def _deviation(mean: Product, x: Tensor) -> Tensor:
     """As PyG computes it."""
     variance = mean(x * x) - mean(x).square()
     return variance.clamp(min=1e-5).sqrt().masked_fill(variance <= 1e-5, 0)
@@ -104,7 +114,7 @@ def deviation(mean: Product, x: Tensor) -> Tensor:
 
 def _peer_trial(by: Callable[[Task, str], Product], task: Task) -> Trial:
     group = task.case.group
-    return _trial(task, partial(deviation, by(task, "mean")) if group == "std" else by(task, group))
+    return _trial(task, partial(_deviation, by(task, "mean")) if group == "std" else by(task, group))
 
 
 def fanin_aggregate(task: Task) -> Trial:
@@ -118,15 +128,8 @@ def fanin_aggregate(task: Task) -> Trial:
 
 
 def _by_mkl(task: Task, reduction: str) -> Product:
-    def product(matrix: Tensor, transposed: bool) -> Product:
-        def multiply(x: Tensor) -> Tensor:
-            out = torch.empty_like(x)  # `matrix @ x` would zero a result and then copy it
-            return torch.addmm(out, matrix, x, beta=0, out=out)
-
-        return multiply
-
     if reduction in _LINEAR:
-        return _linear_map(task, reduction, product)
+        return _linear_map(task, reduction, lambda matrix, _: partial(mkl_product, matrix))
     matrix = _matrix(task.dataset, task.case.torch_dtype, "sum", False)
     return lambda x: torch.sparse.mm(matrix, x, _TORCH_NAMES[reduction])
 
@@ -140,12 +143,7 @@ def sparse_mm(task: Task) -> Trial:
 
 def by_embedding_bag(task: Task, reduction: str) -> Product:
     def product(matrix: Tensor, transposed: bool) -> Product:
-        columns, offsets = matrix.col_indices(), matrix.crow_indices()
-        is_weighted = reduction == WEIGHTED or (reduction == "mean" and transposed)
-        mode, weights = ("sum", matrix.values()) if is_weighted else (reduction, None)
-        return lambda x: F.embedding_bag(
-            columns, x, offsets, mode=mode, per_sample_weights=weights, include_last_offset=True
-        )
+        return bag_product(matrix, WEIGHTED if reduction == "mean" and transposed else reduction)
 
     if reduction in _LINEAR:
         return _linear_map(task, reduction, product)
@@ -175,7 +173,7 @@ def pyg_scatter(task: Task) -> Trial:
     if group == WEIGHTED:
         weights = _weights(task.dataset, task.case.torch_dtype)[:, None]
         return _trial(task, lambda x: reduce(x.index_select(0, sources) * weights))
-    reduce = partial(deviation, reduce) if group == "std" else reduce
+    reduce = partial(_deviation, reduce) if group == "std" else reduce
     return _trial(task, lambda x: reduce(x.index_select(0, sources)))
 
 

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from benchmarks import checking, formats
 from benchmarks.datasets import BENCHMARK_GRAPHS, Arrays, Dataset
-from benchmarks.results import finished
-from benchmarks.suite import BACKWARD, FANIN, FORWARD, Case, Contender, Record, Suite, Task, Trial
+from benchmarks.report import over
+from benchmarks.suite import BACKWARD, FANIN, FORWARD, Case, Contender, Suite, Task, Trial
 from benchmarks.suites import neighbor_sum, pyg_layers
 
 PLAIN = f"{FANIN}-plain"
@@ -33,11 +33,6 @@ def _both(prepare: Callable[[Task], Trial], *libraries: str) -> dict[str, Conten
     }
 
 
-def _over(name: str, row: Record) -> str:
-    done = finished(row)
-    return f"{done[name]['seconds'] / done[FANIN]['seconds']:.2f}×" if name in done else ""
-
-
 SUM = replace(
     neighbor_sum.SUITE,
     summary="The neighbour sum on an optimised graph, against the plain graph and the peers.",
@@ -45,7 +40,7 @@ SUM = replace(
     graphs=[*BENCHMARK_GRAPHS, "communities"],
     other_groups=[],
     seconds=0.15,
-    columns={"Over plain": partial(_over, PLAIN), "Over MKL": partial(_over, "mkl")},
+    columns={"Over plain": partial(over, PLAIN), "Over MKL": partial(over, "mkl")},
 )
 
 
@@ -64,17 +59,12 @@ def _normalized(dataset: Dataset) -> sp.csr_matrix:
     )
 
 
-def _as_torch(matrix: sp.csr_matrix, dtype: torch.dtype) -> Tensor:
-    offsets, columns, values = map(torch.tensor, (matrix.indptr, matrix.indices, matrix.data))
-    return torch.sparse_csr_tensor(offsets, columns, values.to(dtype), matrix.shape)
-
-
 def gcn_reference(case: Case, dataset: Dataset) -> Arrays:
     """On the vertices within two hops of the sampled rows."""
     torch.manual_seed(0)
     model, matrix, sample = _model(case.width).double(), _normalized(dataset), checking.Sample.of(dataset)
     nodes = np.unique(matrix[sample.nodes].indices)
-    part = _as_torch(matrix[nodes][:, nodes], torch.float64)
+    part = formats.csr_tensor(matrix[nodes][:, nodes], torch.float64)
 
     def forward(x: Tensor) -> Tensor:
         first, second = model
@@ -86,7 +76,7 @@ def gcn_reference(case: Case, dataset: Dataset) -> Arrays:
 def _step(task: Task, forward: Callable[[Tensor], Tensor], parameters: list[Tensor]) -> Trial:
     """Inference, or forward, backward and an update by Adam."""
     if task.case.mode != BACKWARD:
-        return checking.trial(task, torch.no_grad()(forward))
+        return checking.trial(task, forward)
     trial, optimizer = checking.trial(task, forward, parameters), torch.optim.Adam(parameters, lr=1e-6)
     return replace(trial, run=lambda: (trial.run(), optimizer.step()))
 
@@ -114,26 +104,14 @@ def gcn_torch_sparse(task: Task) -> Trial:
     model = _model(task.case.width)
     for conv in model:
         conv.normalize = False
-    return _stock(task, model, pyg_layers._sparse_tensor(task.dataset, True, task.case.torch_dtype))
+    return _stock(task, model, pyg_layers.sparse_tensor(task.dataset, True, task.case.torch_dtype))
 
 
-def _with_product(product: Callable[[Tensor, Tensor], Tensor], task: Task) -> Trial:
+def _with_product(product: Callable[[Tensor], neighbor_sum.Product], task: Task) -> Trial:
     matrix = _normalized(task.dataset)
-    both = [partial(product, _as_torch(own, task.case.torch_dtype)) for own in (matrix, matrix.T.tocsr())]
+    both = [product(formats.csr_tensor(own, task.case.torch_dtype)) for own in (matrix, matrix.T.tocsr())]
     return _two_layers(
-        task, lambda x, weight, bias: neighbor_sum._WithTranspose.apply(F.linear(x, weight), *both).add_(bias)
-    )
-
-
-def _mkl(matrix: Tensor, x: Tensor) -> Tensor:
-    out = torch.empty_like(x)
-    return torch.addmm(out, matrix, x, beta=0, out=out)
-
-
-def _embedding_bag(matrix: Tensor, x: Tensor) -> Tensor:
-    columns, offsets, weights = matrix.col_indices(), matrix.crow_indices(), matrix.values()
-    return F.embedding_bag(
-        columns, x, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
+        task, lambda x, weight, bias: neighbor_sum.WithTranspose.apply(F.linear(x, weight), *both).add_(bias)
     )
 
 
@@ -154,8 +132,8 @@ GCN = Suite(
     summary="A two-layer GCN on an optimised graph: inference at width 500 and a training step at 128.",
     contenders={
         **_both(gcn_fanin, *_PYG),
-        "mkl": Contender(partial(_with_product, _mkl)),
-        "embedding_bag": Contender(partial(_with_product, _embedding_bag)),
+        "mkl": Contender(partial(_with_product, lambda matrix: partial(neighbor_sum.mkl_product, matrix))),
+        "embedding_bag": Contender(partial(_with_product, neighbor_sum.bag_product)),
         "dgl": Contender(gcn_dgl, ("dgl",), "dgl"),
         "pyg-sparse": Contender(gcn_torch_sparse, (*_PYG, "torch_sparse"), "pyg"),
     },
@@ -167,5 +145,5 @@ GCN = Suite(
     modes=[FORWARD, BACKWARD],
     includes=lambda case: (case.width, case.mode) not in ((128, FORWARD), (500, BACKWARD)),
     seconds=1,
-    columns={"Over plain": partial(_over, PLAIN)},
+    columns={"Over plain": partial(over, PLAIN)},
 )

@@ -94,7 +94,7 @@ def _graph_key(task: Task) -> tuple[Dataset, bool, torch.dtype | None]:
 
 
 @lru_cache(maxsize=1)
-def _sparse_tensor(dataset: Dataset, self_loops: bool, gcn_dtype: torch.dtype | None) -> Any:
+def sparse_tensor(dataset: Dataset, self_loops: bool, gcn_dtype: torch.dtype | None) -> Any:
     from torch_sparse import SparseTensor
 
     pairs, *weights = _prepared_graph.__wrapped__(dataset, self_loops, gcn_dtype)
@@ -128,7 +128,7 @@ def eager(task: Task) -> Trial:
 
 
 def with_torch_sparse(task: Task) -> Trial:
-    return layer_trial(task, layer_for(task, prepared=True), _sparse_tensor(*_graph_key(task)))
+    return layer_trial(task, layer_for(task, prepared=True), sparse_tensor(*_graph_key(task)))
 
 
 def compiled(task: Task) -> Trial:

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from benchmarks import ROOT
 from benchmarks.gist import __main__ as command
 from benchmarks.gist import accuracy, speed
-from benchmarks.processes import ROOT
 
 
 def test_accuracy_keeps_other_seeds(shared_data, tmp_path, monkeypatch):

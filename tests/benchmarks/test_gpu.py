@@ -7,6 +7,7 @@ import torch
 
 pytest.importorskip("triton")
 
+from benchmarks import ROOT
 from benchmarks.gpu import cases, testing
 from benchmarks.gpu.__main__ import main
 
@@ -20,7 +21,12 @@ def statuses(record):
     return {result["status"] for row in record["rows"] for result in row["results"].values()}
 
 
-def test_every_part_runs_and_is_written(tmp_path, capsys):
+def test_every_part_runs_and_is_written(tmp_path, capsys, monkeypatch):
+    assert all((ROOT / file).is_file() for file in testing.SMOKE)
+    # These stand in for tests that would import torch and PyG anew in each process.
+    (tests := tmp_path / "test_four.py").write_text("".join(f"def test_{i}(): pass\n" for i in range(4)))
+    monkeypatch.setattr(testing, "SMOKE", [str(tests)])
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     status, record = run(tmp_path)
     assert (status, statuses(record)) == (0, {"ok"})
     assert record["tests"] == {"ok": True, "counts": {"passed": 4}}

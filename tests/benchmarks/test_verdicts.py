@@ -1,8 +1,12 @@
 """What is concluded from times, on made-up ones."""
 
+import re
+from argparse import Namespace
 from dataclasses import asdict
 
-from benchmarks import report, results, skipping
+import pytest
+
+from benchmarks import report, results, runner, skipping, summary
 from benchmarks.suite import Case, Contender
 from benchmarks.suites import SUITES
 
@@ -33,6 +37,46 @@ def test_the_summary_is_against_the_fastest_peer_that_finished():
     }
     text = " ".join(report.markdown(stored, SUITES["layers"]).split())
     assert "| GCN | 2 of 3 | 2.00× | 0.50× (b, width 64) |" in text
+
+
+def test_the_sweeps_summary_lists_what_falls_short():
+    def swept(graph, limit, interface="Graph", **outcomes):
+        return row(graph, 10, 44, **outcomes) | {"interface": interface, "limit_seconds": limit}
+
+    rows = [
+        swept("behind", 2, fanin=2, dgl=4, pyg=1),
+        swept("close", 0.5, fanin=1, dgl=1.25, pyg=8),
+        swept("at-limit", 0.9, fanin=1, dgl=1, pyg=2),
+        swept("sampled", 0.1, "loader", fanin=1, dgl=2, **{"pyg-trimmed": 3}),
+        swept("broken", 0.1, "loader", fanin="wrong", dgl=2),
+        swept("trained", 0.1, "fanin train", fanin=1, pyg=2),
+    ]
+    for name, seconds in (("fanin", 0.01), ("pyg", 0.05)):
+        rows[-1]["results"][name] |= {"epoch_seconds": seconds, "epochs": 30}
+    text = " ".join(summary.markdown([{"suite": "sweep", "settings": {"threads": 2}, "rows": rows}]).split())
+    assert "| Graph | 3 | 0.85×; 0.50× | 2.00×; 0.50× |" in text
+    assert "| loader | 2 | 2.00×; 2.00× | 3.00×; 3.00× |" in text
+    assert "| fanin train, an epoch | 1 | 5.00×; 5.00× | 5.00×; 5.00× |" in text
+    assert re.findall(r"GCN on ([\w-]+)|Other cases|no ratio", text) == ["behind", "", "close", "", "broken"]
+
+
+@pytest.mark.parametrize(
+    ("peer_seconds", "measured", "turns"),
+    [
+        (1e-4, ["fanin", "pyg"], ["pyg", "fanin", "fanin", "pyg"] * 4),
+        (0.3, ["fanin", "pyg"], ["pyg", "fanin"]),
+        (1e-4, ["fanin"], []),  # the peer's time is from before an interruption
+    ],
+)
+def test_contenders_take_the_same_turns(peer_seconds, measured, turns):
+    asked, run = [], runner.Run.__new__(runner.Run)
+    run.suite, run.options = SUITES["sweep"], Namespace(output=None)
+    run.workers = {
+        name: Namespace(process=True, ask=lambda _, name=name: asked.append(name) or {"status": "ok"})
+        for name in ("fanin", "pyg")
+    }
+    run._take_turns(row("a", 1, 1, fanin=1e-4, pyg=peer_seconds), measured)
+    assert asked == turns
 
 
 def test_a_peer_is_ruled_out_only_by_a_case_that_is_smaller_in_vertices_and_edges():
