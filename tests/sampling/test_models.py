@@ -1,4 +1,6 @@
 import copy
+import shutil
+import types
 
 import pytest
 import torch
@@ -144,6 +146,12 @@ def test_inference_keeps_to_its_budget_and_can_spill_to_files(tmp_path):
     assert all(rows + edges <= 6 or rows == 1 for rows, edges in seen)
     assert [sum(column) for column in zip(*seen, strict=True)] == [data.num_nodes, data.num_edges]
     assert not list(tmp_path.iterdir())
+
+
+def test_inference_says_when_the_disk_has_no_room(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=0))
+    with pytest.raises(OSError, match="GiB are needed in"):
+        infer_layerwise([pyg.APPNP(1, 0.1)], random_graph(), directory=tmp_path)
 
 
 def test_inference_on_a_heterogeneous_graph_is_exact():

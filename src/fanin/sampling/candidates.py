@@ -33,8 +33,8 @@ class Request(NamedTuple):
     offsets: np.ndarray
 
     def fill(self, picks: np.ndarray, *weights: np.ndarray) -> None:
-        choose, rows = kernels.draw_by_weight if weights else kernels.draw_uniformly, len(self.names)
-        choose(-(-rows // kernels.ROWS_PER_JOB), rows, *self, picks, *weights)
+        choose = kernels.draw_by_weight if weights else kernels.draw_uniformly
+        choose(len(self.names), *self, picks, *weights)
 
 
 class Candidates:
@@ -93,10 +93,11 @@ class Candidates:
             raise ValueError(f"a batch cannot hold {total:,} edges; lower batch_size or num_neighbors")
         picks, (sources, destinations) = np.empty(total, np.int64), np.empty((2, total), np.int32)
         if total:
-            rows, jobs = len(vertices), -(-len(vertices) // kernels.ROWS_PER_JOB)
             names = vertices if names is None else names
             self._choose(Request(key, replace, names, starts, stops, offsets), picks)
-            kernels.read_edges(jobs, rows, first_row, offsets, picks, self.neighbors, sources, destinations)
+            kernels.read_edges(
+                len(vertices), first_row, offsets, picks, self.neighbors, sources, destinations
+            )
         return Drawn(sources, destinations, picks)
 
     def _runs(self, vertices: np.ndarray, limits: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

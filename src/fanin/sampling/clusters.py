@@ -30,6 +30,8 @@ class ClusterLoader(Loader):
         **options: `batch_size`, `shuffle`, `seed`, `num_workers` and the other arguments of `Loader`.
     """
 
+    _whole: Whole
+
     def __init__(self, data: Data, num_parts: int, input_nodes: Any = None, **options: Any) -> None:
         num_parts = at_least(1, "num_parts", num_parts)
         self.data, self._whole = data, Whole(data)
@@ -39,8 +41,6 @@ class ClusterLoader(Loader):
         self._input_id[seeds.numpy()] = input_id.numpy()
         if np.count_nonzero(self._input_id >= 0) < len(seeds):
             raise ValueError("input_nodes repeats a vertex, which a cluster can hold only once")
-        if self._whole.device.type != "cpu":
-            options.setdefault("device", self._whole.device)
         super().__init__(0, **options)
 
         self.parts = metis_parts(graph, num_parts)

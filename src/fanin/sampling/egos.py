@@ -52,8 +52,6 @@ class EgoLoader(Loader):
         self._whole = whole = Whole(data)
         self.sampler = _EgoSampler(whole, num_neighbors, weight_attr)
         _, self.seeds, self.input_id = arguments.input_vertices(whole, input_nodes)
-        if whole.device.type != "cpu":
-            options.setdefault("device", whole.device)
         super().__init__(len(self.seeds), **options)
 
     def sample(self, inputs: Tensor, random: np.random.Generator) -> Batch:

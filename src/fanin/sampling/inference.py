@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
-import os
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +14,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
+from fanin.graph import mapped
 from fanin.graph.graph import DESTINATION
 from fanin.graph.table import TableRows, take_rows
 from fanin.nn.acceleration import accelerate
@@ -40,7 +38,7 @@ def infer_layerwise(
     data: Data | HeteroData,
     *,
     max_edges: int = 1 << 18,
-    directory: str | os.PathLike[str] | None = None,
+    directory: mapped.Directory = None,
     device: torch.device | str | None = None,
     **edge_arguments: str,
 ) -> Any:
@@ -175,11 +173,5 @@ class _Runner:
 
     def _write(self, out: dict[Any, Tensor], kind: Any, size: int, start: int, rows: Tensor) -> None:
         if kind not in out:
-            shape = (size, *rows.shape[1:])
-            if self.directory is None or not math.prod(shape):
-                out[kind] = rows.new_empty(shape, device="cpu")
-            else:
-                with tempfile.TemporaryFile(dir=self.directory) as file:  # it lasts as long as its mapping
-                    mapped = np.memmap(file, np.uint8, "w+", shape=math.prod(shape) * rows.itemsize)
-                out[kind] = torch.from_numpy(mapped).view(rows.dtype).view(shape)
+            out[kind] = mapped.empty((size, *rows.shape[1:]), rows.dtype, self.directory)
         out[kind][start : start + len(rows)] = rows

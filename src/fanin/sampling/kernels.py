@@ -9,11 +9,11 @@ from typing import Any
 
 import numba
 import numpy as np
-from numpy import float64, int32, int64, uint64
+from numpy import int64, uint64
 
-from fanin.sampling.parallel import Parallel, argument, next_job, prefetch
+from fanin.graph.optimizer.compiled import prefetch
+from fanin.sampling.parallel import Parallel
 
-ROWS_PER_JOB = 256
 _STEP = uint64(0x9E3779B97F4A7C15)
 _TRIES = 8
 _AHEAD = 48
@@ -38,85 +38,84 @@ def _fraction(state: Any) -> float:
 
 
 @Parallel
-def draw_uniformly(words: Any) -> None:
+def draw_uniformly(
+    low: int, high: int, key: int, replace: int, names: Any, starts: Any, stops: Any, offsets: Any, picks: Any
+) -> None:
     """Fills each row's run of `picks` with positions from `starts[row]` up to `stops[row]`."""
-    rows, key, replace = argument(words, 0, None), argument(words, 1, None), argument(words, 2, None)
-    names, starts, stops = argument(words, 3, int64), argument(words, 4, int64), argument(words, 5, int64)
-    offsets, picks = argument(words, 6, int64), argument(words, 7, int64)
-    while True:
-        job = next_job(words)
-        if job < 0:
-            return
-        for row in range(job * ROWS_PER_JOB, min(rows, (job + 1) * ROWS_PER_JOB)):
-            start, degree = starts[row], stops[row] - starts[row]
-            first, count = offsets[row], offsets[row + 1] - offsets[row]
-            state = _mix(uint64(key ^ names[row]))
-            if replace:
-                for i in range(count):
-                    state += _STEP
-                    picks[first + i] = start + int64(_fraction(state) * degree)
-            elif count == degree:
-                for i in range(count):
-                    picks[first + i] = start + i
-            elif degree <= 64:  # Floyd's algorithm, with a bit for each neighbour
-                taken = int64(0)
-                for i in range(count):
-                    state += _STEP
-                    last = degree - count + i
-                    pick = int64(_fraction(state) * (last + 1))
-                    pick = last if taken >> pick & 1 else pick
-                    taken |= 1 << pick
-                    picks[first + i] = start + pick
-            elif count * count <= 8 * degree:  # Floyd's, with a search
-                for i in range(count):
-                    state += _STEP
-                    last = degree - count + i
-                    pick, is_taken = start + int64(_fraction(state) * (last + 1)), False
-                    for j in range(i):
-                        is_taken |= picks[first + j] == pick
-                    picks[first + i] = start + last if is_taken else pick
-            else:  # Knuth's selection sampling: one pass over the row
-                found = seen = 0
-                while found < count:
-                    state += _STEP
-                    picks[first + found] = start + seen
-                    found += _fraction(state) * (degree - seen) < count - found
-                    seen += 1
+    for row in range(low, high):
+        start, degree = starts[row], stops[row] - starts[row]
+        first, count = offsets[row], offsets[row + 1] - offsets[row]
+        state = _mix(uint64(key ^ names[row]))
+        if replace:
+            for i in range(count):
+                state += _STEP
+                picks[first + i] = start + int64(_fraction(state) * degree)
+        elif count == degree:
+            for i in range(count):
+                picks[first + i] = start + i
+        elif degree <= 64:  # Floyd's algorithm, with a bit for each neighbour
+            taken = int64(0)
+            for i in range(count):
+                state += _STEP
+                last = degree - count + i
+                pick = int64(_fraction(state) * (last + 1))
+                pick = last if taken >> pick & 1 else pick
+                taken |= 1 << pick
+                picks[first + i] = start + pick
+        elif count * count <= 8 * degree:  # Floyd's, with a search
+            for i in range(count):
+                state += _STEP
+                last = degree - count + i
+                pick, is_taken = start + int64(_fraction(state) * (last + 1)), False
+                for j in range(i):
+                    is_taken |= picks[first + j] == pick
+                picks[first + i] = start + last if is_taken else pick
+        else:  # Knuth's selection sampling: one pass over the row
+            found = seen = 0
+            while found < count:
+                state += _STEP
+                picks[first + found] = start + seen
+                found += _fraction(state) * (degree - seen) < count - found
+                seen += 1
 
 
 @Parallel
-def draw_by_weight(words: Any) -> None:
+def draw_by_weight(
+    low: int,
+    high: int,
+    key: int,
+    replace: int,
+    names: Any,
+    starts: Any,
+    stops: Any,
+    offsets: Any,
+    picks: Any,
+    weights: Any,
+    sums: Any,
+) -> None:
     """As `draw_uniformly`, in proportion to positive `weights`, whose running sums in each row are `sums`."""
-    rows, key, replace = argument(words, 0, None), argument(words, 1, None), argument(words, 2, None)
-    names, starts, stops = argument(words, 3, int64), argument(words, 4, int64), argument(words, 5, int64)
-    offsets, picks = argument(words, 6, int64), argument(words, 7, int64)
-    weights, sums = argument(words, 8, float64), argument(words, 9, float64)
-    while True:
-        job = next_job(words)
-        if job < 0:
-            return
-        for row in range(job * ROWS_PER_JOB, min(rows, (job + 1) * ROWS_PER_JOB)):
-            start, stop, first, last = starts[row], stops[row], offsets[row], offsets[row + 1]
-            state = _mix(uint64(key ^ names[row]))
-            for end in range(first, last):  # without replacement, picks[first:end] stay sorted
-                pick, place = -1, end
-                if not replace and last - first == stop - start:
-                    picks[end] = start + end - first
-                    continue
-                for _ in range(_TRIES):
-                    state += _STEP
-                    pick = _first_above(sums, start, stop - 1, _fraction(state) * sums[stop - 1])
-                    place = end if replace else _first_above(picks, first, end, pick)
-                    if replace or place == first or picks[place - 1] != pick:
-                        break
-                    pick = -1
-                if pick < 0:
-                    state += _STEP
-                    pick = _draw_from_rest(weights, start, stop, picks, first, end, _fraction(state))
-                    place = _first_above(picks, first, end, pick)
-                for i in range(end, place, -1):
-                    picks[i] = picks[i - 1]
-                picks[place] = pick
+    for row in range(low, high):
+        start, stop, first, last = starts[row], stops[row], offsets[row], offsets[row + 1]
+        state = _mix(uint64(key ^ names[row]))
+        for end in range(first, last):  # without replacement, picks[first:end] stay sorted
+            pick, place = -1, end
+            if not replace and last - first == stop - start:
+                picks[end] = start + end - first
+                continue
+            for _ in range(_TRIES):
+                state += _STEP
+                pick = _first_above(sums, start, stop - 1, _fraction(state) * sums[stop - 1])
+                place = end if replace else _first_above(picks, first, end, pick)
+                if replace or place == first or picks[place - 1] != pick:
+                    break
+                pick = -1
+            if pick < 0:
+                state += _STEP
+                pick = _draw_from_rest(weights, start, stop, picks, first, end, _fraction(state))
+                place = _first_above(picks, first, end, pick)
+            for i in range(end, place, -1):
+                picks[i] = picks[i - 1]
+            picks[place] = pick
 
 
 @_inner
@@ -148,21 +147,22 @@ def _draw_from_rest(weights: Any, start: int, stop: int, picks: Any, first: int,
 
 
 @Parallel
-def read_edges(words: Any) -> None:
+def read_edges(
+    low: int,
+    high: int,
+    first_row: int,
+    offsets: Any,
+    picks: Any,
+    neighbors: Any,
+    sources: Any,
+    destinations: Any,
+) -> None:
     """The source of each pick, as the graph numbers it, and its destination, as the batch does."""
-    rows, first_row, offsets = argument(words, 0, None), argument(words, 1, None), argument(words, 2, int64)
-    picks, neighbors = argument(words, 3, int64), argument(words, 4, int32)
-    sources, destinations = argument(words, 5, int32), argument(words, 6, int32)
-    while True:
-        job = next_job(words)
-        if job < 0:
-            return
-        low, high = job * ROWS_PER_JOB, min(rows, (job + 1) * ROWS_PER_JOB)
-        for edge in range(offsets[low], offsets[high]):  # free of branches, so that its cache misses overlap
-            sources[edge] = neighbors[picks[edge]]
-        for row in range(low, high):
-            for edge in range(offsets[row], offsets[row + 1]):
-                destinations[edge] = first_row + row
+    for edge in range(offsets[low], offsets[high]):  # free of branches, so that its cache misses overlap
+        sources[edge] = neighbors[picks[edge]]
+    for row in range(low, high):
+        for edge in range(offsets[row], offsets[row + 1]):
+            destinations[edge] = first_row + row
 
 
 @_kernel
@@ -171,9 +171,9 @@ def renumber(sources: np.ndarray, marks: np.ndarray, base: int, count: int, foun
 
     `marks[id]` is `base + row`. Marks below `base` are left from earlier batches.
     """
-    new, address, last = 0, int64(marks.ctypes.data), len(sources) - 1
+    new, last = 0, len(sources) - 1
     for edge in range(len(sources)):
-        prefetch(address + 4 * int64(sources[uint64(min(edge + _AHEAD, last))]))
+        prefetch(marks, sources[uint64(min(edge + _AHEAD, last))])
         vertex = uint64(sources[edge])
         row = marks[vertex] - base
         is_new = row >> 63

@@ -32,6 +32,8 @@ class LadiesLoader(Loader):
         **options: `batch_size`, `shuffle`, `seed`, `num_workers` and the other arguments of `Loader`.
     """
 
+    _whole: Whole
+
     def __init__(self, data: Data, num_nodes: Sequence[int], input_nodes: Any = None, **options: Any) -> None:
         if not isinstance(num_nodes, Sequence) or isinstance(num_nodes, str):
             raise TypeError(f"num_nodes must be a list with a number for each hop, not {num_nodes!r}")
@@ -40,8 +42,6 @@ class LadiesLoader(Loader):
         self._candidates = Candidates(self._whole.graph)
         self._inverse_degree = 1 / (self._whole.graph.in_degree.numpy() + 1)
         _, self.seeds, self.input_id = arguments.input_vertices(self._whole, input_nodes)
-        if self._whole.device.type != "cpu":
-            options.setdefault("device", self._whole.device)
         super().__init__(len(self.seeds), **options)
 
     def sample(self, inputs: Tensor, random: np.random.Generator) -> Batch:

@@ -17,7 +17,7 @@ from fanin.sampling.loading import Loader
 from fanin.sampling.negatives import Negatives
 from fanin.sampling.neighbors import NeighborSampler
 from fanin.sampling.pairs import PairIndex
-from fanin.sampling.whole import Whole, end_types
+from fanin.sampling.whole import Whole, are_named_reverses, end_types
 
 
 class LinkNeighborLoader(Loader):
@@ -63,23 +63,15 @@ class LinkNeighborLoader(Loader):
         self.data = data
         self._whole = whole = Whole(data)
         self.edge_type, self.pairs = _input_pairs(whole, edge_label_index)
-        if whole.device.type != "cpu":
-            options.setdefault("device", whole.device)
         super().__init__(self.pairs.shape[1], **options)
         if (edge_label_time is None) != (time_attr is None):
             raise ValueError("edge_label_time and time_attr must be given together")
         self.labels = self._for_each_pair("edge_label", edge_label)
         times = self._for_each_pair("edge_label_time", edge_label_time)
         self.times = None if times is None else arguments.as_times(times.view(-1), "edge_label_time").numpy()
+        subgraph_type = subgraph_type if directed else "induced"
         self.sampler = NeighborSampler(
-            whole,
-            num_neighbors,
-            replace=replace,
-            subgraph_type=subgraph_type if directed else "induced",
-            disjoint=disjoint,
-            temporal_strategy=temporal_strategy,
-            time_attr=time_attr,
-            weight_attr=weight_attr,
+            whole, num_neighbors, replace, subgraph_type, disjoint, temporal_strategy, time_attr, weight_attr
         )
         self._time_attr = time_attr
         own = [self.edge_type]
@@ -122,10 +114,10 @@ class LinkNeighborLoader(Loader):
         store.input_id = inputs
         # These may have been copied from `data`.
         store.edge_label_index = store.edge_label = store.edge_label_time = None
-        if is_triplet:
+        if self.negatives is not None and is_triplet:
             first, second = (store_of(batch, kind) for kind in end_types(self.edge_type))
             first.src_index, second.dst_pos_index = sources, destinations[:count]
-            second.dst_neg_index = destinations[count:].view(-1, count).T.squeeze(1)
+            second.dst_neg_index = destinations[count:].view(self.negatives.amount, count).T.squeeze(1)
             first.seed_time = second.seed_time = None if times is None else torch.from_numpy(times[:count])
         else:
             store.edge_label_index = torch.stack([sources, destinations])
@@ -207,8 +199,7 @@ def _mirrors(whole: Whole, key: Any, named: Sequence[Any] | None) -> list[Any]:
         return [*itself, *named]
 
     def are_twins(one: Any, other: Any) -> bool:
-        is_named = f"rev_{one[1]}" == other[1] or f"rev_{other[1]}" == one[1]
-        return is_named and end_types(one) == end_types(other)[::-1]
+        return are_named_reverses(one, other) and end_types(one) == end_types(other)[::-1]
 
     if (twins := [other for other in back if are_twins(key, other)]) or key[0] == key[2]:
         return itself + twins

@@ -60,18 +60,10 @@ class NeighborLoader(Loader):
         self.data = data
         self._whole = whole = Whole(data)
         self.input_type, self.seeds, self.input_id = arguments.input_vertices(whole, input_nodes)
-        if whole.device.type != "cpu":
-            options.setdefault("device", whole.device)
         super().__init__(len(self.seeds), **options)
+        subgraph_type = subgraph_type if directed else "induced"
         self.sampler = NeighborSampler(
-            whole,
-            num_neighbors,
-            replace=replace,
-            subgraph_type=subgraph_type if directed else "induced",
-            disjoint=disjoint,
-            temporal_strategy=temporal_strategy,
-            time_attr=time_attr,
-            weight_attr=weight_attr,
+            whole, num_neighbors, replace, subgraph_type, disjoint, temporal_strategy, time_attr, weight_attr
         )
         self.times = self._seed_times(whole, input_time, time_attr)
 

@@ -30,14 +30,15 @@ class Loader(ABC):
         prefetch_factor: batches that each worker keeps ready.
         filter_per_worker: have the workers gather the attributes, which otherwise wait until they are read.
         pin_memory: gather each batch into page-locked memory, from which a GPU copies while it computes.
-        device: where the batches are delivered.
+        device: where the batches are delivered. By default, where the graph's edges are.
         transform: applied to each batch.
         share: (rank, ranks), for data-parallel training: take only that slice of each batch's inputs, which
             may be empty. With the same `seed`, the ranks together take each input once.
         persistent_workers: has no effect, since threads start at once.
     """
 
-    _whole: Whole
+    # The graph, in Fanin's own loaders, which set it before they call `__init__`.
+    _whole: Whole | None = None
 
     def __init__(
         self,
@@ -68,6 +69,8 @@ class Loader(ABC):
             2 if prefetch_factor is None else at_least(1, "prefetch_factor", prefetch_factor)
         )
         self.pin_memory = pin_memory and torch.accelerator.is_available()
+        if device is None and self._whole is not None and self._whole.device.type != "cpu":
+            device = self._whole.device
         self.device = None if device is None else torch.device(device)
         self.filter_per_worker = bool(filter_per_worker)
         self.generator, self.transform = generator, transform
@@ -90,7 +93,7 @@ class Loader(ABC):
         else:
             key = (self.seed, self.epoch)
         self.epoch += 1
-        for relation in self._whole.relations.values():
+        for relation in self._whole.relations.values() if self._whole else ():
             relation.forget_weighted_degrees()
         order = _random(key, 0).permutation(self.num_inputs) if self.shuffle else np.arange(self.num_inputs)
 

@@ -30,7 +30,6 @@ class NeighborSampler:
         self,
         whole: Whole,
         num_neighbors: Sequence[int] | Mapping[Any, Sequence[int]],
-        *,
         replace: bool = False,
         subgraph_type: Any = "directional",
         disjoint: bool = False,

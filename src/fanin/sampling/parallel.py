@@ -2,94 +2,59 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba import types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import intrinsic
 
 from fanin.native import threads
+from fanin.native.code import Function
+from fanin.native.jit import Kernel
 
-_intrinsic: Any = intrinsic  # its stubs count the typing context among the arguments
-_HEADER = 2  # the next job's number, and the number of jobs
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-
-if hasattr(os, "register_at_fork"):
-    # A loader's threads compile in the background. A child forked meanwhile could never compile anything.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
-
-
-@_intrinsic
-def next_job(typing: Any, words: Any) -> Any:
-    """A job that no other thread has, or -1 once all are taken."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        one = context.get_constant(types.int64, 1)
-        job = builder.atomic_rmw("add", args[0], one, "monotonic")
-        is_open = builder.icmp_signed("<", job, builder.load(builder.gep(args[0], [one])))
-        return builder.select(is_open, job, context.get_constant(types.int64, -1))
-
-    return types.int64(words), generate
-
-
-@_intrinsic
-def argument(typing: Any, words: Any, position: Any, kind: Any) -> Any:
-    """A kernel's argument: an integer if `kind` is None, or else a pointer to an array of that dtype."""
-    result = types.int64 if kind is types.none else types.CPointer(kind.instance_type)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        word = builder.load(builder.gep(args[0], [builder.add(args[1], args[1].type(_HEADER))]))
-        return word if kind is types.none else builder.inttoptr(word, context.get_value_type(result))
-
-    return result(words, types.int64, kind), generate
-
-
-@_intrinsic
-def prefetch(typing: Any, address: Any) -> Any:
-    """Starts to load the cache line at an address, which need not be valid."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer, number = context.get_value_type(types.voidptr), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(args[0], pointer), number(0), number(3), number(1)])
-        return context.get_dummy_value()
-
-    return types.void(types.int64), generate
+_ROWS_PER_JOB = 256
 
 
 class Parallel:
-    """Decorates a function of `words`, which loops over `next_job`. It is compiled at its first call."""
+    """Decorates `function(low, high, *arguments)`, which threads call for the rows from `low` up to `high`.
 
-    def __init__(self, function: Callable[[Any], None]) -> None:
+    Its arguments are integers, and pointers to the contiguous arrays that are given. It is compiled for their
+    dtypes at its first call.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
         self._function = function
-        self._compiled: Any = None
+        self._compiled: dict[tuple[Any, ...], Any] = {}
 
-    @property
-    def address(self) -> int:
-        if self._compiled is None:
-            with global_compiler_lock:
-                compile_ = numba.cfunc(types.void(types.CPointer(types.int64)), error_model="numpy")
-                self._compiled = self._compiled or compile_(self._function)
-        return self._compiled.address
-
-    def call(self, words: int) -> None:
-        _ENTRY(self.address)(words)
-
-    def __call__(self, jobs: int, *arguments: int | np.ndarray) -> None:
-        """The arrays must be contiguous, and of the dtypes that the function reads."""
-        words = [value.ctypes.data if isinstance(value, np.ndarray) else value for value in arguments]
+    def __call__(self, rows: int, *arguments: int | np.ndarray) -> None:
+        dtypes = tuple([x.dtype if isinstance(x, np.ndarray) else None for x in arguments])
+        function = self._compiled.get(dtypes) or self._compile(dtypes)
+        words = [x.ctypes.data if isinstance(x, np.ndarray) else x for x in arguments]
         # OpenMP would give each worker thread a team of its own, on top of the model's.
-        is_worker = threading.current_thread() is not threading.main_thread()
-        threads.run(self, (0, jobs, *words), jobs, 1 if is_worker else None)  # type: ignore[arg-type]
+        team = None if threading.current_thread() is threading.main_thread() else 1
+        threads.run(
+            _job_kernel(len(words)), (function.address, rows, *words), -(-rows // _ROWS_PER_JOB), team
+        )
+
+    def _compile(self, dtypes: tuple[Any, ...]) -> Any:
+        kinds = [numba.int64 if x is None else numba.types.CPointer(numba.from_dtype(x)) for x in dtypes]
+        with global_compiler_lock:
+            if dtypes not in self._compiled:
+                signature = numba.void(numba.int64, numba.int64, *kinds)
+                self._compiled[dtypes] = numba.cfunc(signature, error_model="numpy")(self._function)
+        return self._compiled[dtypes]
+
+
+@functools.cache
+def _job_kernel(arguments: int) -> Kernel:
+    """Calls a function for each job's rows. A pointer is passed as any other 64-bit word is."""
+    code = Function()
+    function, rows, *words = code.word(0, "ptr"), *(code.word(i) for i in range(1, 2 + arguments))
+    with threads.job_loop(code, threads.thread_number(code)) as (job, block):
+        first = block.integer("mul", job, _ROWS_PER_JOB)
+        stop = block.integer("smin", block.integer("add", first, _ROWS_PER_JOB), rows)
+        block.do(f"call void {function}({', '.join(f'i64 {word}' for word in (first, stop, *words))})")
+    return Kernel(code)

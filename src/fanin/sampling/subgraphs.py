@@ -12,8 +12,9 @@ from torch import Tensor
 
 from fanin.graph import Graph
 from fanin.graph.graph import DESTINATION, SOURCE
+from fanin.graph.rows import inverse
 from fanin.sampling.batch import SampledEdges, SampledVertices
-from fanin.sampling.whole import end_types
+from fanin.sampling.whole import are_named_reverses, end_types
 
 
 def by_destination(
@@ -64,7 +65,7 @@ def reverse_type(key: Any, edge_types: list[Any]) -> Any:
     )
     if len(forth) == len(back) == 1:
         return back[0]
-    return next((other for other in back if f"rev_{key[1]}" == other[1] or f"rev_{other[1]}" == key[1]), ())
+    return next((other for other in back if are_named_reverses(key, other)), ())
 
 
 def reordered(
@@ -75,7 +76,7 @@ def reordered(
     new_vertices, orders, places = {}, {}, {}
     for key, (n_id, counts) in vertices.items():
         order = orders[key] = torch.from_numpy(np.concatenate(groups[key]))
-        places[key] = torch.empty_like(order).index_copy_(0, order, torch.arange(len(order), device="cpu"))
+        places[key] = inverse(order)
         sizes = [len(group) for group in groups[key]]
         new_vertices[key] = SampledVertices(n_id[order], sizes + [0] * (len(counts) - len(sizes)))
     new_edges = {}
@@ -113,6 +114,6 @@ def _first_rows(vertices: SampledVertices, disjoint: bool) -> Tensor:
     rows = np.arange(len(vertices.n_id))
     if not disjoint:
         seeds = vertices.n_id[: vertices.counts[0]].numpy()
-        _, first, inverse = np.unique(seeds, return_index=True, return_inverse=True)
-        rows[: len(seeds)] = first[inverse]
+        _, first, distinct = np.unique(seeds, return_index=True, return_inverse=True)
+        rows[: len(seeds)] = first[distinct]
     return torch.from_numpy(rows)

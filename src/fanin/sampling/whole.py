@@ -163,6 +163,11 @@ def end_types(edge_type: Any) -> tuple[Any, Any]:
     return (None, None) if edge_type is None else (edge_type[0], edge_type[-1])
 
 
+def are_named_reverses(one: Any, other: Any) -> bool:
+    """Whether two edge types are named as PyG's `ToUndirected` names a type and its reverse."""
+    return bool(f"rev_{one[1]}" == other[1] or f"rev_{other[1]}" == one[1])
+
+
 def _name(store: BaseStorage) -> str:
     return "data" if store._key is None else f"data[{store._key!r}]"
 

@@ -1,10 +1,11 @@
 """Steps lanes through their tasks, behind direct-mapped caches. Importing this loads Numba."""
 
-import numba
 import numpy as np
 
+from fanin.graph.optimizer.compiled import compiled
 
-@numba.njit(nogil=True)
+
+@compiled
 def step_lanes(
     queues: np.ndarray,
     setup: np.ndarray,

@@ -84,10 +84,10 @@ class _Blocks:
         bare = _without_maps(layer)
 
         def block(units: slice) -> Tensor:
-            mapped: Any = self._mapped(x, first_map(layer).weight[units])
+            rows: Any = self._product(x, first_map(layer).weight[units])
             if getattr(layer, "root_weight", False):
-                mapped = (mapped, self._mapped(x, layer.lin_r.weight[units]))
-            return bare(mapped, self.graph, *self.edge_weights).unsqueeze(1)
+                rows = (rows, self._product(x, layer.lin_r.weight[units]))
+            return bare(rows, self.graph, *self.edge_weights).unsqueeze(1)
 
         return block
 
@@ -96,11 +96,11 @@ class _Blocks:
         bare, heads = _without_maps(layer), layer.heads
         weight = layer.lin.weight.view(heads, layer.out_channels, -1)
         vectors = torch.stack([layer.att_src[0], layer.att_dst[0]], dim=1) @ weight
-        scores = self._mapped(x, vectors.flatten(0, 1)).view(-1, heads, 2)
+        scores = self._product(x, vectors.flatten(0, 1)).view(-1, heads, 2)
 
         def by_heads(matrix: Tensor, units: slice) -> Tensor:
             rows = matrix.view(-1, layer.out_channels, x.shape[1])[:, units]
-            return self._mapped(x, rows.flatten(0, 1)).view(-1, *rows.shape[:2])
+            return self._product(x, rows.flatten(0, 1)).view(-1, *rows.shape[:2])
 
         def block(units: slice) -> Tensor:
             values = torch.cat([scores, by_heads(weight, units)], dim=2)
@@ -112,7 +112,7 @@ class _Blocks:
 
         return block
 
-    def _mapped(self, x: Tensor, weight: Tensor) -> Tensor:
+    def _product(self, x: Tensor, weight: Tensor) -> Tensor:
         """`x @ weight.T` on the device, which sees a run of the rows of `x` at a time."""
         weight = weight.to(self.graph.device)
         if x.layout is not torch.strided:

@@ -15,6 +15,7 @@ from fanin.graph.optimizer.locality import cache_misses, visiting_orders
 from fanin.graph.optimizer.shared_sums import share_sums
 from fanin.graph.optimizer.tree import delta_tree
 from fanin.graph.rows import Rows
+from fanin.lazy import lazy
 
 # Costs, in reads of a feature row that is in the core's own cache.
 _NEAR_MISS, _FAR_MISS, _ROW, _SCATTERED_ROW, _PARTIAL_SUM = 2, 4, 6, 2, 4
@@ -60,7 +61,7 @@ class _Plan:
             for side in ((DESTINATION,) if is_symmetric else (SOURCE, DESTINATION))
         ]
 
-    @functools.cached_property
+    @lazy
     def cost(self) -> float:
         return sum(side.traffic + side.additions for side in self._sides)
 
@@ -84,7 +85,7 @@ class _Side:
             _ROW + _SCATTERED_ROW
         ) * rows.count
 
-    @functools.cached_property
+    @lazy
     def _cut(self) -> CutRows:
         return CutRows(self._rows, self._far_count)
 
@@ -94,7 +95,7 @@ class _Side:
             functools.partial(compress, scratch=scratch, alpha=self._options.alpha), numbers
         )
 
-    @functools.cached_property
+    @lazy
     def additions(self) -> float:
         """The cost of the sums themselves, compressed if that pays, going by a sample of the blocks."""
         edges = self._rows.num_edges

@@ -1,17 +1,29 @@
-"""Numba, set up the one way that the optimiser's loops use it."""
+"""Numba, set up the one way that Fanin's loops use it."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
+
+from fanin.native import jit  # noqa: F401  # a fork must take its lock after Numba's, so it registers first
 
 # On a graph with shuffled ids, a loop asks for a neighbour's entry so many edges before it reads it.
 AHEAD = 32
+
+if hasattr(os, "register_at_fork"):
+    # A child that was forked while another thread compiled could never compile anything.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def compiled(function: Callable[..., Any]) -> Any:
