@@ -1,4 +1,6 @@
+import contextlib
 import ctypes
+import multiprocessing.util
 import os
 import re
 import signal
@@ -12,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 from fanin.distributed import RankError, join, launch, rank, ranks
-from tests.ranks import Nodes, fork_ranks, wait_until
+from tests.ranks import SECONDS, Nodes, fork_ranks, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and C library")
 
@@ -117,6 +119,21 @@ def test_a_rank_that_ends_early_is_named(monkeypatch):
         launch(misbehave, 2, "return")
 
 
+def linger(early):
+    if rank() == early:
+        # Its process lives on after its watch has closed, and keeps torch's connections open.
+        multiprocessing.util.Finalize(None, time.sleep, (1000,), exitpriority=-1)
+    else:
+        dist.barrier()
+
+
+@pytest.mark.parametrize("early", [0, 1])
+def test_a_rank_that_ends_early_but_does_not_exit_is_named(early, tmp_path):
+    ((status, _, errors),) = Nodes(tmp_path, 2, impatient, linger, early).finish([1 - early])
+    assert status == 1
+    assert re.search(f"rank {early} ended early, and rank {1 - early} has waited at .* in linger", errors)
+
+
 def test_a_rank_that_never_comes_is_named(tmp_path):
     ((status, _, errors),) = Nodes(tmp_path, 1, join, WORLD_SIZE=2, FANIN_TIMEOUT=1).finish()
     assert (status, "rank 1 did not join" in errors) == (1, True)
@@ -170,11 +187,16 @@ if __name__ == "__main__":
 def test_no_rank_outlives_its_parent(ending, tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     variables = os.environ | {"TMPDIR": str(tmp_path)}
-    with psutil.Popen([sys.executable, script, tmp_path], stderr=subprocess.DEVNULL, env=variables) as parent:
+    parent = psutil.Popen([sys.executable, script, tmp_path], stderr=subprocess.DEVNULL, env=variables)
+    try:
         wait_until(lambda: any(tmp_path.glob("[0-9]*")))
         children = parent.children(recursive=True)
         listening = [each for each in parent.net_connections("all") if each.status == "LISTEN"]
         parent.send_signal(ending)
+        parent.wait(SECONDS)
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            parent.kill()
     assert children
     assert not listening
     wait_until(lambda: not any(map(is_alive, children)))

@@ -1,7 +1,9 @@
 """What a shard holds and sends."""
 
 import dataclasses
+import gc
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -118,6 +120,23 @@ def test_a_forward_pass_has_the_bits_of_one_process(dtype, reduce):
             assert_close(torch.autograd.grad(out.sum(), own)[0], gradient[shard.nodes])
 
     on_shards(GRAPH, OWNERS, 3, on_rank)
+
+
+@pytest.mark.parametrize("layer", [pyg.GCNConv(3, 3), pyg.GATv2Conv(3, 3), pyg.SAGEConv(3, 3, "max")])
+def test_a_step_lets_go_of_its_tensors_without_a_garbage_collection(layer):
+    layer, shard = fanin.accelerate(layer), fanin.distributed.shard(GRAPH, "block")
+
+    def step():
+        x = torch.ones(40, 3, requires_grad=True)
+        layer(x, shard).sum().backward()
+        return weakref.ref(x)
+
+    step()
+    gc.disable()
+    try:
+        assert step()() is None
+    finally:
+        gc.enable()
 
 
 def test_the_shards_of_an_optimised_graph_are_optimised():

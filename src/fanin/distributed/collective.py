@@ -78,8 +78,7 @@ def broadcast_parameters(model: nn.Module, group: Any = None) -> None:
 @torch.no_grad()
 def gather_rows(x: Tensor, shard: Shard) -> Tensor:
     """All ranks' rows of `x` in the order of their global ids, on every rank and without gradients."""
-    if len(x) != shard.num_nodes:
-        raise ValueError(f"rank {shard.rank} owns {shard.num_nodes} vertices, but was given {len(x)} rows")
+    shard._check_rows(x)
     team = shard._team
     team.agree(f"rows of {x.dtype} {tuple(x.shape[1:])} to gather", x.device)
     counts = team.transposed([len(x)] * team.size, x.device)

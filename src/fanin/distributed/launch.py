@@ -23,10 +23,8 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from fanin.distributed.group import LOOPBACK, enter, fail, join
+from fanin.distributed.group import LOOPBACK, enter, fail
 from fanin.distributed.watch import Fault, patience
-
-__all__ = ["RankError", "check_workers", "join", "launch", "launch_each"]
 
 T = TypeVar("T")
 
@@ -168,9 +166,12 @@ def _rank_main(pipe: Any, rank: int, ranks: int, folder: str, threads: int) -> N
     torch.set_num_threads(threads)
     os.environ.update(LOCAL_RANK=str(rank), LOCAL_WORLD_SIZE=str(ranks), OMP_NUM_THREADS=str(threads))
 
+    sending = threading.Lock()
+
     def reply(fault: Fault | None, value: Any = "") -> None:
         sys.stdout.flush()
-        pipe.send_bytes(_packed(fault, value))
+        with sending:  # the watch may report a fault while a result is on its way
+            pipe.send_bytes(_packed(fault, value))
 
     try:
         enter(dist.FileStore(os.path.join(folder, "store"), -1), rank, ranks, LOOPBACK, reply, None)

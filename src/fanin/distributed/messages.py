@@ -12,13 +12,13 @@ from torch import Tensor
 from fanin.graph.exchange import Team
 
 
-def broadcast_json(value: Any) -> Any:
-    """Rank 0's value, as JSON gives it back."""
-    team = Team()
+def broadcast_json(value: Any, team: Team | None = None, device: torch.device | str = "cpu") -> Any:
+    """Rank 0's value, as JSON gives it back. `device` is one whose tensors the team can exchange."""
+    team = team or Team()
     text = bytearray(json.dumps(None if team.rank else value).encode())
-    length = int(team.broadcast(torch.tensor(len(text))))
+    length = int(team.broadcast(torch.tensor(len(text), device=device)))
     sent = torch.empty(length, dtype=torch.uint8) if team.rank else torch.frombuffer(text, dtype=torch.uint8)
-    return json.loads(team.broadcast(sent).numpy().tobytes())
+    return json.loads(team.broadcast(sent.to(device)).cpu().numpy().tobytes())
 
 
 def broadcast_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

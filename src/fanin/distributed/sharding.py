@@ -8,14 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fanin.distributed.launch import join
+from fanin.distributed.group import join
+from fanin.distributed.messages import broadcast_json
 from fanin.graph import Graph, as_graph
 from fanin.graph.exchange import Team
 from fanin.graph.partition import partition
 from fanin.graph.shard import Shard
-from fanin.graph.shard_part import Part, cut
-
-__all__ = ["Part", "Shard", "cut", "shard"]
+from fanin.graph.shard_part import cut
 
 
 def shard(
@@ -54,19 +53,13 @@ def _digest(values: Tensor) -> str:
 
 def _partitioned(graph: Graph, method: str, seed: int, team: Team) -> Tensor:
     """Rank 0 partitions for all. If it fails, they all say why."""
-    owners, problem = torch.zeros(graph.num_nodes, dtype=torch.int64, device=graph.device), b""
+    owners = torch.zeros(graph.num_nodes, dtype=torch.int64, device=graph.device)
     if team.rank == 0:
         try:
             owners = partition(graph, team.size, method, seed=seed)
         except Exception as error:
-            _tell(f"{type(error).__name__}: {error}".encode(), team, graph.device)
+            broadcast_json(f"{type(error).__name__}: {error}", team, graph.device)
             raise
-    if problem := _tell(problem, team, graph.device):
-        raise RuntimeError(f"rank 0 could not partition the graph: {problem.decode()}")
+    if problem := broadcast_json(None, team, graph.device):
+        raise RuntimeError(f"rank 0 could not partition the graph: {problem}")
     return team.broadcast(owners)
-
-
-def _tell(text: bytes, team: Team, device: torch.device) -> bytes:
-    length = int(team.broadcast(torch.tensor(len(text), device=device)))
-    message = torch.tensor(list(text.ljust(length)), dtype=torch.uint8, device=device)
-    return bytes(team.broadcast(message).tolist()) if length else b""

@@ -118,14 +118,21 @@ class Watch:
                 # The main thread is blocked in torch, where no exception can reach it.
                 os._exit(1)
 
+    def _is_needed(self) -> bool:
+        """Also after the others have ended, since this rank may go on to wait for them."""
+        return bool(self._silent_ticks) or not self._closed.is_set()
+
     def _run(self) -> None:
         selector = selectors.DefaultSelector()
         for rank, link in self._links.items():
             selector.register(link.socket, selectors.EVENT_READ, rank)
         has_joined = False
-        while self._silent_ticks:
+        while self._is_needed():
             start, work = time.monotonic(), time.process_time() - time.thread_time()
-            while (left := start + self._tick - time.monotonic()) > 0 and self._silent_ticks:
+            while (left := start + self._tick - time.monotonic()) > 0 and self._is_needed():
+                if not self._silent_ticks:
+                    self._closed.wait(left)
+                    continue
                 for key, _ in selector.select(left):
                     self._read(key.data)
                     if key.data in self._ended:
@@ -172,7 +179,11 @@ class Watch:
         if self._idle_ticks * self._tick >= self._patience and self._works_unseen():
             self._idle_ticks = 0
         state = _main_thread() if self._idle_ticks * self._tick >= self._patience else {}
-        if self._rank:
+        if not self._silent_ticks:
+            if state and state["waits"]:
+                place = f"rank {self._rank} has waited at {state['at']} {self._how_long()}"
+                self._stop(Fault(self._ended[0], f"{named(self._ended)} ended early, and {place}"))
+        elif self._rank:
             if self._heard.pop(0, None) is not None:
                 self._tell(idle=state)
         elif not state:
@@ -198,12 +209,15 @@ class Watch:
         """A run hangs when no rank has worked for long, and one of them waits for another."""
         if not all(states.values()) or not any(each["waits"] for each in states.values()):
             return
-        advice = f"for {self._patience:g} s (FANIN_TIMEOUT sets how long)"
+        advice = self._how_long()
         for rank, each in states.items():
             if not each["waits"]:
                 self._stop(Fault(rank, f"rank {rank} hangs at {each['at']}: it has done nothing {advice}"))
         places = "; ".join(f"rank {rank} at {each['at']}" for rank, each in list(states.items())[:8])
         self._stop(Fault(0, f"the ranks have waited for each other {advice}: {places}"))
+
+    def _how_long(self) -> str:
+        return f"for {self._patience:g} s (FANIN_TIMEOUT sets how long)"
 
 
 def _main_thread() -> dict[str, Any]:

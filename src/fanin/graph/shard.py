@@ -14,6 +14,7 @@ from torch import Tensor
 from fanin.graph.exchange import Route, Team, Traffic
 from fanin.graph.graph import DESTINATION, SOURCE, Graph
 from fanin.graph.shard_part import Part
+from fanin.graph.shard_reversal import Handover, reversal
 
 
 class Local(Graph):
@@ -63,12 +64,10 @@ class Shard(Graph):
                 team, part.send.to(torch.int64, copy=True), [*part.send_counts], [*part.halo_counts]
             )
             fits = team.transposed(route.counts, device) == route.arriving
-            owned = team.reduced(torch.tensor(len(part.nodes), device=device))
-            if not _everywhere(team, fits and int(owned) == part.num_nodes, device) or not _everywhere(
-                team,
-                route.copied(part.nodes).equal(part.halo),
-                device,
-            ):
+            owned = int(team.reduced(torch.tensor(len(part.nodes), device=device)))
+            # The ids can be exchanged and compared only if the counts fit on every rank.
+            fits = _everywhere(team, fits and owned == part.num_nodes, device)
+            if not fits or not _everywhere(team, route.copied(part.nodes).equal(part.halo), device):
                 raise ValueError("the ranks' parts do not belong to one partition of one graph")
             most_edges = int(team.reduced(torch.tensor(local.num_edges, device=device), "max"))
         return Shard(local, route, part.nodes, part.halo, part.edges, most_edges)
@@ -88,8 +87,7 @@ class Shard(Graph):
 
     def with_halo(self, x: Tensor) -> Tensor:
         """`x` and then the halo's rows of it, as `local` reads them. Collective and differentiable."""
-        if len(x) != self.num_nodes:
-            raise ValueError(f"rank {self.rank} owns {self.num_nodes} vertices, but was given {len(x)} rows")
+        self._check_rows(x)
         return torch.cat([x, self._route.fetch(x)])
 
     def to(self, device: torch.device | str | int) -> Graph:
@@ -131,7 +129,7 @@ class Shard(Graph):
         """Collective and differentiable: an edge between two ranks changes hands when it is turned."""
         if len(edge_values) != self.num_edges:
             raise ValueError(f"rank {self.rank} has {self.num_edges} edges, not {len(edge_values)}")
-        _, route, order = self.derived("reversed", self._turned)
+        _, (route, order) = self.derived("reversed", self._turned)
         return torch.cat([edge_values, route.fetch(edge_values)]).index_select(0, order)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -157,38 +155,18 @@ class Shard(Graph):
     def _alike(self, local: Graph, edges: Tensor) -> Shard:
         return Shard(local, self._route, self.nodes, self.halo, edges, self._most_edges)
 
+    def _check_rows(self, x: Tensor) -> None:
+        if len(x) != self.num_nodes:
+            raise ValueError(f"rank {self.rank} owns {self.num_nodes} vertices, but was given {len(x)} rows")
+
     def _refuse(self, what: str) -> NoReturn:
         raise TypeError(f"a shard is tied to its ranks, and cannot be {what}")
 
-    def _turned(self) -> tuple[Shard, Route, Tensor]:
-        """The reversed shard, the route of the edges that leave, and the new edges among old and arrived."""
-        team, device, owned, route = self._team, self.device, self.num_nodes, self._route
-        sources, destinations = self._ends.long()
-        leaving = (sources >= owned).nonzero().flatten()
-        leaving = leaving[sources[leaving].argsort(stable=True)]
-        place = sources[leaving] - owned
-        to_rank, first = _ranks_and_starts(route.arriving, device)
-        to_rank = to_rank[place]
-        counts = to_rank.bincount(minlength=team.size).tolist()
-        edge_route = Route(team, leaving, counts, team.transposed(counts, device))
-
-        needed = (to_rank * max(owned, 1) + destinations[leaving]).unique(return_inverse=True)
-        send_counts = (needed[0] // max(owned, 1)).bincount(minlength=team.size).tolist()
-        back = Route(team, needed[0] % max(owned, 1), send_counts, team.transposed(send_counts, device))
-        # Each end is given as its place among the rows that one of the two ranks sends to the other.
-        places = [place - first[to_rank], needed[1] - _ranks_and_starts(send_counts, device)[1][to_rank]]
-        arrived = team.swapped(torch.stack([*places, self.edges[leaving]], 1), counts, edge_route.arriving)
-        from_rank = _ranks_and_starts(edge_route.arriving, device)[0]
-        near = route.rows[_ranks_and_starts(route.counts, device)[1][from_rank] + arrived[:, 0]]
-        far = owned + _ranks_and_starts(back.arriving, device)[1][from_rank] + arrived[:, 1]
-
-        edges = torch.cat([self.edges, arrived[:, 2]])
-        order = torch.cat([sources < owned, torch.ones_like(near, dtype=torch.bool)]).nonzero().flatten()
-        order = order[edges[order].argsort(stable=True)]
-        ends = torch.stack([torch.cat([destinations, far]), torch.cat([sources, near])])[:, order]
-        halo = back.copied(self.nodes)
-        local = Graph(ends, (owned + len(halo), owned))
-        return Shard(local, back, self.nodes, halo, edges[order], self._most_edges), edge_route, order
+    def _turned(self) -> tuple[Shard, Handover]:
+        turned = reversal(self._ends, self.edges, self.num_nodes, self._route)
+        halo = turned.route.copied(self.nodes)
+        local = Graph(turned.ends, (self.num_nodes + len(halo), self.num_nodes))
+        return Shard(local, turned.route, self.nodes, halo, turned.edges, self._most_edges), turned.handover
 
     def _constant(self, values: Tensor) -> Tensor:
         self._derived["constant", id(values)] = values
@@ -223,9 +201,3 @@ class Shard(Graph):
 
 def _everywhere(team: Team, holds: bool, device: torch.device) -> bool:
     return bool(team.reduced(torch.tensor(int(holds), device=device), "min"))
-
-
-def _ranks_and_starts(counts: list[int], device: torch.device) -> tuple[Tensor, Tensor]:
-    """For rows that are grouped by rank: each row's rank, and each rank's first row."""
-    sizes = torch.tensor(counts, device=device)
-    return torch.repeat_interleave(sizes), sizes.cumsum(0) - sizes
