@@ -24,9 +24,8 @@ V1 = "memory.limit_in_bytes"
 )
 def test_a_limit_on_memory_counts(tmp_path, monkeypatch, groups, files, limit):
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    monkeypatch.setattr(
-        machine, "_ROOT", write(tmp_path, files | ({"proc/self/cgroup": groups} if groups else {}))
-    )
+    files |= {"proc/self/cgroup": groups} if groups else {}
+    monkeypatch.setattr(machine, "_ROOT", write(tmp_path, files))
     expected = limit or psutil.virtual_memory().total
     assert machine.total_memory() == expected
     assert (limits.most_bytes(), memory_usable(torch.device("cpu"))) == (expected // 2, int(0.6 * expected))

@@ -3,14 +3,19 @@
 import json
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
 from fanin.cli import main
+from fanin.cli.result import result_of
 from fanin.distributed import gist
+from fanin.io import read_dataset
 from fanin.training import checkpoints, settings
+from fanin.training.preparing import prepare
+from fanin.training.runs import train
 from tests.folders import write_communities
 from tests.ranks import Nodes, fork_ranks
 
@@ -102,6 +107,15 @@ def test_predict_streams_a_wide_model(on_three_nodes, tmp_path, monkeypatch, mor
     )
     torch.testing.assert_close(table("blocks.csv"), whole)
     assert calls
+
+
+def test_the_result_names_the_device_that_computed_not_the_one_with_the_weights(data, monkeypatch):
+    prepared = prepare(read_dataset(data))
+    chosen = settings.Settings(gist=2, hidden=8, epochs=2)
+    on_the_host = train(prepared, chosen)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert result_of(prepared.problem, replace(chosen, device="cuda:1"), on_the_host)["device"] == "cuda:1"
 
 
 @pytest.mark.parametrize(

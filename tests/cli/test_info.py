@@ -1,3 +1,4 @@
+import io
 import json
 from argparse import ArgumentParser
 from dataclasses import fields
@@ -75,3 +76,11 @@ def test_an_error_is_one_line(tmp_path, capsys):
     assert main(["info", str(write(tmp_path, {"edges.csv": "1,2\n2,3\n3\n"}))]) == 1
     out, err = capsys.readouterr()
     assert out == "" and "edges.csv, line 3" in err and err.count("\n") == 1
+
+
+def test_a_terminal_that_lacks_a_character_gets_its_code(tmp_path, monkeypatch):
+    write(tmp_path, {"edges.csv": "source,target\n名,b\n"})
+    terminal = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr("sys.stdout", terminal)
+    assert main(["info", str(tmp_path), "--quick"]) == 0
+    assert rb"\u540d" in terminal.buffer.getvalue()

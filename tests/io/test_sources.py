@@ -99,3 +99,8 @@ def test_expansion_and_the_number_of_files_are_limited(tmp_path, monkeypatch):
 def test_other_formats_get_advice(tmp_path, name, message):
     with pytest.raises(ValueError, match=f"{name}: .*{message}"):
         read_file(tmp_path, b"\x80\x04\0", name)
+
+
+def test_a_nul_character_is_reported_with_its_line(tmp_path):
+    with pytest.raises(ValueError, match="line 2: has a NUL character"):
+        read_file(tmp_path, "a,b\nb,c\0\n")

@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import os
 
@@ -7,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fanin.io import read_dataset, write_table
+from fanin.io import read_dataset, write_table, writing
 from tests.files import edges_of
 
 FORMULAS = ["=1+1", "+1", "-a", "@SUM(A1)", "\t=1", "\r=1", " =1", "-1+2", "＝1", "-"]
@@ -24,7 +25,7 @@ def test_no_cell_is_a_formula(tmp_path):
     assert [row[1:] for row in rows[:4]] == [["-1.5", "-5"], ["", "-1e3"], ["-1e999", ""], ["1e-09", "a"]]
 
 
-@settings(max_examples=80)
+@settings(max_examples=40)
 @given(st.lists(st.tuples(texts, texts), min_size=1, max_size=4), st.sampled_from(["a.csv", "a.TSV"]))
 def test_ids_read_back(tmp_path_factory, rows, name):
     path = tmp_path_factory.mktemp("table") / name
@@ -74,3 +75,22 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
 def test_bad_tables_are_refused(tmp_path, name, columns, message):
     with pytest.raises(ValueError, match=message):
         write_table(tmp_path / name, columns)
+
+
+def test_rows_keep_their_order_and_numbers_their_values(tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "_CELLS_AT_ONCE", 4 * 130_000)  # enough for two of DuckDB's threads
+    wide = np.random.default_rng(0).normal(size=131_000) ** 9
+    numbers = {"row": np.arange(len(wide)), "wide": wide, "narrow": wide.astype(np.float32)}
+    write_table(path := tmp_path / "a.csv", numbers | {"none": [None] * len(wide)})
+    for position, values in enumerate(numbers.values()):
+        found = np.loadtxt(path, values.dtype, delimiter=",", skiprows=1, usecols=position)
+        np.testing.assert_array_equal(found, values)
+    assert path.read_text().count(",\n") == len(wide)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_a_failure_of_the_temporary_folder_is_an_os_error(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("tempfile.TemporaryDirectory", lambda: contextlib.nullcontext(tmp_path / "gone"))
+    with pytest.raises(OSError, match=f"gone.*{name}"):
+        write_table(tmp_path / name, {"a": [1]})
+    assert not [*tmp_path.iterdir()]

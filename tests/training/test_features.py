@@ -116,3 +116,17 @@ def test_embedded_vertices_are_found_by_id():
     ]
     with pytest.raises(ValueError, match="none of those vertices"):
         encoding.encode(table(), np.array(["new"]))
+
+
+def test_categories_in_another_spelling_are_matched_or_reported(caplog):
+    trained, rows = table(texts("zip", ["1300", "12", "1300"])), [0, 1, 2]
+    respelled = encoded(trained, rows, table(texts("zip", ["1,300.0", "12.0", "1,300.0"])))
+    assert respelled.tolist() == encoded(trained, rows).tolist() and not caplog.text
+    assert not encoded(trained, rows, table(texts("zip", ["D-12"]))).any()
+    assert "'zip' is taken as missing: training saw values such as '12'" in caplog.text
+
+
+def test_embeddings_are_found_by_ids_in_a_number_format():
+    encoding = Encoding.fit(Attributes(), np.arange(2), ["12", "1300"])
+    x = encoding.encode(Attributes(), np.array(["1,300", "7", "12"], object))
+    assert x.to_dense().tolist() == [[0, 1], [0, 0], [1, 0]]

@@ -7,6 +7,7 @@ import torch_geometric.nn as pyg
 
 from fanin.io import Attributes, Column, Dataset, NodeType, Target
 from fanin.training.defaults import choose_settings
+from fanin.training.edges import message_edges
 from fanin.training.nodes import NodeTask
 from fanin.training.preparing import prepare
 from fanin.training.runs import train
@@ -24,6 +25,15 @@ def test_repeats_add_up_and_a_pairs_two_directions_are_averaged():
     inputs = prepare(listed((1, 0, 1), (1, 0, 3), (0, 1, 2), (2, 2, 5), (3, 1, 2))).inputs
     assert inputs.edge_index.T.tolist() == [[0, 1], [1, 0], [1, 3], [2, 2], [3, 1]]
     torch.testing.assert_close(inputs.edge_weight, torch.tensor([3, 3, 2, 5, 2]) / 3)
+
+
+@pytest.mark.parametrize("count", [0, 200])
+def test_bare_edges_come_in_the_order_of_weighted_ones(count):
+    ends = np.random.default_rng(0).integers(20, size=(2, count))
+    expected = sorted({pair for a, b in ends.T.tolist() for pair in ((a, b), (b, a))})
+    for weight in (None, np.ones(count, "f4")):
+        edges = message_edges(Dataset(ids(20), ends, edge_weight=weight), False, False, False)
+        assert [*map(tuple, edges.ends.T.tolist())] == expected
 
 
 def test_gcn_takes_the_weights_as_pygs_does():

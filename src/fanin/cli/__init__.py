@@ -41,10 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if arguments.traceback:
             raise
-        print(f"fanin: error: {_one_line(error)}", file=sys.stderr)
+        print(f"fanin: error: {_printable(_one_line(error))}", file=sys.stderr)
         return 1
     if result is not None:  # as on every rank but the first
-        print(json.dumps(result) if arguments.json else command.describe(result))
+        print(json.dumps(result) if arguments.json else _printable(command.describe(result)))
     return 0
 
 
@@ -74,6 +74,13 @@ def _parser() -> argparse.ArgumentParser:
         subparser.add_argument("--json", action="store_true", help="print the result as one JSON object")
         subparser.add_argument("--traceback", action="store_true", help="show where an error arose")
     return parser
+
+
+def _printable(text: str) -> str:
+    """A file's own text must not steer the terminal, nor fail on one that lacks its characters."""
+    text = "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _one_line(error: Exception) -> str:

@@ -22,6 +22,8 @@ SUMMARY = "say what is in a graph's files and how they are read"
 EXAMPLE = "fanin info data/cora"
 
 _WIDTH, _REPEATS = 64, 5
+_GAIN = "a sum of width {width} ran {speedup:.1f}× as fast, and {relabeled_speedup:.1f}× once relabelled"
+_LABEL_KINDS = {"classes": "classes", "multilabel": "labels, any number each", "real": "real-valued"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,9 +75,6 @@ def describe(result: dict[str, Any]) -> str:
     return f"{_aligned(rows)}\n\nHow it was read\n{_aligned(detected)}"
 
 
-_GAIN = "a sum of width {width} ran {speedup:.1f}× as fast, and {relabeled_speedup:.1f}× once relabelled"
-
-
 def _structure(result: dict[str, Any]) -> list[tuple[str, str]]:
     types = f" ({_counted(result['node_types'])})" if result["node_types"] else ""
     direction = f"as listed; {result['reciprocity']:.0%} also run the other way"
@@ -120,9 +119,7 @@ def _features(found: dict[str, Any]) -> str:
 
 
 def _labels(labels: dict[str, Any]) -> str:
-    kind = {"classes": "classes", "multilabel": "labels, any number each", "real": "real-valued"}[
-        labels["kind"]
-    ]
+    kind = _LABEL_KINDS[labels["kind"]]
     rows = "vertices" if labels["level"] == "node" else "graphs"
     column = f", from {_some(labels['columns'])}" if labels["columns"] not in ([], labels["names"]) else ""
     return f"{len(labels['names']):,} {kind} ({_some(labels['names'])}) on {labels['known']:,} {rows}{column}"
@@ -139,6 +136,4 @@ def _some(texts: list[str]) -> str:
 
 def _aligned(rows: list[tuple[str, str]]) -> str:
     width = max(len(name) for name, _ in rows) + 2
-    # A file's own text must not steer the terminal.
-    lines = (f"{name:{width}}{text}" for name, text in rows)
-    return "\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines)
+    return "\n".join(f"{name:{width}}{text}" for name, text in rows)

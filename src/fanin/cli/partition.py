@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fanin.cli import reading, sources, workers
+from fanin.cli import provenance, reading, workers
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -85,7 +85,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if out is not None:
         check_free(out, arguments.overwrite)
     dataset, options = reading.read(arguments), reading.options(arguments)
-    source = sources.described(arguments.data, options, dataset)
+    source = provenance.described(arguments.data, options, dataset)
     (graph, node_data, edge_data), problem = tables_to_save(dataset, arguments.directed, seed, source)
     node_ids = dataset.node_ids
     del dataset

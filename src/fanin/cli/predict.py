@@ -11,7 +11,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fanin.cli import reading, sources
+from fanin.cli import provenance, reading
 
 if TYPE_CHECKING:
     import numpy as np
@@ -49,9 +49,9 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     predictor = Predictor(arguments.run, arguments.device)
     dataset = predictor.read(arguments.data, **reading.options(arguments))
     own = predictor.problem.source
-    this = sources.described(arguments.data or own["path"], reading.options(arguments), dataset)
+    this = provenance.described(arguments.data or own["path"], reading.options(arguments), dataset)
     pairs = {"path": arguments.pairs} if arguments.pairs else {}
-    if any(sources.includes(source, arguments.out) for source in (own, this, pairs)):
+    if any(provenance.includes(source, arguments.out) for source in (own, this, pairs)):
         raise ValueError(f"--out {arguments.out} is one of the files that are read; choose another name")
     kind, columns = _table(arguments, predictor, dataset)
     write_table(arguments.out, columns)
@@ -103,7 +103,7 @@ def _read_pairs(arguments: argparse.Namespace, dataset: Dataset) -> np.ndarray:
     from fanin.io.ids import IdIndex
     from fanin.io.sources import Source
     from fanin.io.tables.table import Table
-    from fanin.training.preparing import vertex_keys
+    from fanin.training.inputs import vertex_keys
 
     file, keys = arguments.pairs.expanduser(), vertex_keys(dataset)
     options = {name: value for name, value in reading.options(arguments).items() if name == "encoding"}

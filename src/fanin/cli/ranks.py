@@ -5,14 +5,13 @@ from __future__ import annotations
 import argparse
 import logging
 import os
-import shlex
 import tempfile
 import threading
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fanin.cli import reading, resuming, train
+from fanin.cli import reading, resuming, steps
 from fanin.cli.workers import is_under_torchrun, shards_of
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ def run_here(arguments: argparse.Namespace, given: dict[str, Any], resumed: RunF
     check_workers(workers)
     folder = resumed.path if resumed else arguments.out or resuming.new_folder(arguments.data).path
     arguments.out = folder
-    advice = f"go on with: fanin train --resume {shlex.quote(str(folder))} --workers {workers}"
+    advice = f"{resuming.advice(folder)} --workers {workers}"
     try:
         if isinstance(data, Path) or not is_sharded(plan.problem, plan.settings):
             return launch(_train, workers, plan, data)
@@ -101,7 +100,7 @@ def run_joined(arguments: argparse.Namespace, given: dict[str, Any]) -> Any:
 def _planned(
     arguments: argparse.Namespace, given: dict[str, Any], resumed: RunFolder | None
 ) -> tuple[_Plan, Prepared | Path]:
-    data = shards_of(arguments.data, resumed) or train.prepared_data(arguments, given, resumed)
+    data = shards_of(arguments.data, resumed) or steps.prepared_data(arguments, given, resumed)
 
     from fanin.distributed import rank
     from fanin.distributed.files import Index
@@ -113,7 +112,7 @@ def _planned(
     problem = stored_problem(data) if isinstance(data, Path) else data.problem
     if problem.level == "node" and "gist" not in given and (isinstance(data, Path) or is_under_torchrun()):
         arguments.whole_graph = True  # even if one machine's memory would call for minibatches
-    settings = train.settings_for(arguments, given, problem, resumed)
+    settings = steps.settings_for(arguments, given, problem, resumed)
     needs_parts = is_sharded(problem, settings)
     method = arguments.method or ("metis" if needs_parts else "block")
     if isinstance(data, Path):
@@ -224,6 +223,6 @@ def _train(plan: _Plan, data: Prepared | Piece | Path) -> dict[str, Any] | None:
     if rank():
         fit(RunFolder(Path(os.devnull)), None)
         return None
-    return train.in_folder(
+    return steps.in_folder(
         plan.arguments, problem, settings, plan.resumed, fit, about | {"notes": {"Ranks": note}}
     )

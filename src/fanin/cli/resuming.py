@@ -6,6 +6,7 @@ import argparse
 import logging
 import os
 import re
+import shlex
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -84,6 +85,10 @@ def new_folder(data: str) -> RunFolder:
         path = Path(tempfile.mkdtemp(prefix=f"fanin-{_name(data)}-"))
         _log.warning("cannot write in %s (%s), so the run is saved in %s", _RUNS, error.strerror, path)
         return RunFolder(path)
+
+
+def advice(folder: Path) -> str:
+    return f"go on with: fanin train --resume {shlex.quote(str(folder))}"
 
 
 def _name(data: str) -> str:

@@ -1,4 +1,4 @@
-"""Readers for the files that people keep graphs in. None of them loads torch."""
+"""Readers for the files that people keep graphs in. Small files are read without loading torch."""
 
 from fanin.io.dataset import Attributes, Column, Dataset, NodeType, Target
 from fanin.io.folder import NodeData, read_folder

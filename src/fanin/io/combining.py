@@ -32,6 +32,18 @@ def mirrored(dataset: Dataset, is_undirected: np.ndarray | bool = True, sign: in
     )
 
 
+def both_ways(ends: np.ndarray) -> np.ndarray:
+    """An edge each way for every linked pair, sorted, so that how they were listed leaves no trace."""
+    ends = ends.astype(np.int64, copy=False)
+    keys = (ends << 32 | ends[::-1]).ravel()
+    keys.sort()
+    keys = keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]]
+    out = np.empty((2, len(keys)), np.int64)
+    np.right_shift(keys, 32, out=out[0])
+    np.bitwise_and(keys, 0xFFFFFFFF, out=out[1])
+    return out
+
+
 def concatenated(parts: Sequence[Dataset], node_ids: np.ndarray, edge_index: np.ndarray) -> Dataset:
     """What the parts know about their edges, for those edges one after another. A missing weight is 1."""
     starts = np.cumsum([0, *(part.num_edges for part in parts)])
@@ -55,42 +67,37 @@ def concatenated(parts: Sequence[Dataset], node_ids: np.ndarray, edge_index: np.
         _stacked(name, [own.get(name) for own in by_name], parts)
         for name in dict.fromkeys(itertools.chain(*by_name))
     ]
+    shifts = [(part.edge_splits, at) for part, at in zip(parts, starts, strict=False)]
     splits = {
-        name: np.concatenate(rows)
+        name: np.concatenate([own[name] + at for own, at in shifts if name in own])
         for name in SPLITS
-        if (
-            rows := [
-                p.edge_splits[name] + at
-                for p, at in zip(parts, starts, strict=False)
-                if name in p.edge_splits
-            ]
-        )
+        if any(name in part.edge_splits for part in parts)
     }
     return Dataset(
         node_ids,
         edge_index,
-        all(part.is_undirected for part in parts),
-        np.concatenate(weights) if any(part.edge_weight is not None for part in parts) else None,
-        _stacked(types[0].name, types, parts) if types[0] else None,
-        Attributes(columns=tuple(columns)),
-        splits,
-        locate,
+        is_undirected=all(part.is_undirected for part in parts),
+        edge_weight=np.concatenate(weights) if any(p.edge_weight is not None for p in parts) else None,
+        edge_type=_stacked(types[0].name, types, parts) if types[0] else None,
+        edge_features=Attributes(columns=tuple(columns)),
+        edge_splits=splits,
+        locate_edge=locate,
     )
 
 
 def with_types_merged(dataset: Dataset, where: object) -> Dataset:
-    """Edge types that differ only in letter case are one, as classes are."""
+    """Edge types that differ only in letter case or a final full stop are one, as classes are."""
     if (types := dataset.edge_type) is None or types.categories is None:
         return dataset
     spellings: dict[str, list[str]] = {}
-    for text in types.categories:
-        spellings.setdefault(names.folded(text), []).append(text)
+    keys = names.merging_keys(types.categories)
+    for key, text in zip(keys, types.categories, strict=True):
+        spellings.setdefault(key, []).append(text)
     if not (several := [texts for texts in spellings.values() if len(texts) > 1]):
         return dataset
     more = f", as do {len(several) - 1:,} more such sets" * (len(several) > 1)
     _log.warning("%s: the edge types %s count as one%s", where, several[0], more)
-    coded = Coded(types.categories, types.values)
-    coded = coded.renamed(spellings[names.folded(text)][0] for text in coded.texts)
+    coded = Coded(types.categories, types.values).renamed(spellings[key][0] for key in keys)
     return replace(dataset, edge_type=Column(types.name, coded.codes, coded.texts))
 
 

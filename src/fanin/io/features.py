@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -15,8 +15,6 @@ from fanin.io.options import Options
 from fanin.io.sources import Source
 from fanin.io.tables.coded import Coded, stripped
 from fanin.io.tables.table import Table
-
-Features: TypeAlias = Matrix
 
 MOST_JSON_FEATURES = 1 << 24
 # A column with this share of numbers is numbers with slips in it, not text.

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse
 
-from fanin.io.dataset import SPLITS
+from fanin.io.combining import both_ways
+from fanin.io.dataset import SPLITS, Matrix
 from fanin.io.discovery import STANDARD_FILES
-from fanin.io.features import Features
 from fanin.io.reader import read_dataset
 
 
@@ -17,7 +16,7 @@ from fanin.io.reader import read_dataset
 class NodeData:
     """A graph whose nodes have features and, some of them, a class."""
 
-    x: Features
+    x: Matrix
     """Float32, one row per node."""
     edge_index: np.ndarray
     """Int64 of shape (2, edges): sources, then destinations."""
@@ -52,7 +51,7 @@ def read_folder(folder: str | os.PathLike[str], *, directed: bool = False) -> No
             )
     if len(np.unique(target.values[splits["train"]])) < 2:
         raise ValueError(f"{labels}: the training nodes are all of one class (the label -1 means unlabelled)")
-    edge_index = dataset.edge_index if directed else _undirected(dataset.edge_index, dataset.num_nodes)
+    edge_index = dataset.edge_index if directed else both_ways(dataset.edge_index)
     return NodeData(x, edge_index, target.values, target.names, splits)
 
 
@@ -66,11 +65,3 @@ def _find_files(folder: Path) -> list[Path]:
     if missing := [name for name in STANDARD_FILES if name not in present]:
         raise FileNotFoundError(f"{folder} has no {' and no '.join(missing)}; {expected}")
     return [folder / name if (folder / name).exists() else present[name] for name in STANDARD_FILES]
-
-
-def _undirected(edge_index: np.ndarray, num_nodes: int) -> np.ndarray:
-    """Both directions of every edge, once each and sorted, so that how they were listed leaves no trace."""
-    linked = np.ones(edge_index.shape[1], bool)
-    listed = scipy.sparse.csr_array((linked, tuple(edge_index)), shape=(num_nodes, num_nodes))
-    both = (listed + listed.T).sorted_indices().tocoo()
-    return np.stack([both.row, both.col]).astype(np.int64)

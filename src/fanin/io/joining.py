@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fanin.io import arrays, features, labels, leaks, names, splits
-from fanin.io.dataset import MISSING, SPLITS, Attributes, Target
-from fanin.io.formats.matrices import split_arrays
+from fanin.io.dataset import MISSING, Attributes, Target
 from fanin.io.ids import why_unusable
 from fanin.io.options import Options
 from fanin.io.sources import Source
+from fanin.io.split_files import read_split_files, table_splits
 from fanin.io.tables.numbers import is_rounded
-from fanin.io.vertex_files import VertexFile, open_features, open_labels, open_table
+from fanin.io.vertex_files import VertexFile, open_features, open_labels
 from fanin.io.vertices import Vertices
 
 _TOTALS = ("total", "totals", "grandtotal")
@@ -55,10 +55,10 @@ def join(vertices: Vertices, sources: VertexSources, options: Options) -> Joined
         joined.detected["labels"] = f"{label_file.source.file_name}, joined by {label_file.key}"
 
     if sources.splits:
-        joined.splits = _read_split_files(sources.splits, vertices, options)
+        joined.splits = read_split_files(sources.splits, vertices, options)
         joined.detected["splits"] = ", ".join(source.file_name for source in sources.splits)
     elif split_file and options.wants_splits:
-        joined.splits = _table_splits(split_file, split_columns, vertices)
+        joined.splits = table_splits(split_file, split_columns, vertices)
         joined.detected["splits"] = split_file.source.file_name
 
     # A table of labels gives features too, unless there are other files for those.
@@ -67,7 +67,7 @@ def join(vertices: Vertices, sources: VertexSources, options: Options) -> Joined
     elif labelled and labelled not in described and labelled.table and labelled.free and options.wants_labels:
         unused = ", ".join(repr(labelled.table.names[column]) for column in labelled.free[:8])
         joined.detected["unused columns"] = f"{unused} of {labelled.source.file_name}; --features takes them"
-    _join_features(joined, described, labelled, vertices, options)
+    _join_features(joined, described, [labelled, label_file], vertices, options)
     if joined.target:
         joined.features, copies = leaks.without_restatements(joined.features, joined.target)
         if copies:
@@ -102,17 +102,14 @@ def _open(
             vertices.number_by_rows(labelled.source, labelled.count)
         else:
             labelled.ids = vertices.reconciled(labelled.ids)
-    is_useless = (
-        labelled
-        and not options.wants_labels
-        and labelled.table
-        and not labelled.table.has_header
-        and (is_array or len(labelled.free) < 2)
-    )
-    return [*matrices, *keyed], None if is_useless else labelled
+    if labelled and labelled.table and not options.wants_labels and not labelled.table.has_header:
+        may_hold_features = not is_array and len(labelled.free) > 1
+        labelled = labelled if may_hold_features else None
+    return [*matrices, *keyed], labelled
 
 
 def _add_vertices(file: VertexFile, vertices: Vertices) -> None:
+    """Those that only this file has, unless they look like a mistake."""
     if file.ids is None or vertices.closed_by:
         return
     found = vertices.find(file.ids.texts)
@@ -160,6 +157,7 @@ def _find_labels(
 
 
 def _placed(target: Target, file: VertexFile, vertices: Vertices, options: Options) -> Target:
+    """From a row for each of the file's to a row for each vertex."""
     if options.label_kind == "multilabel":
         values = np.full((len(vertices), len(target.names)), np.nan, np.float32)
         np.fmax.at(values, file.vertices(vertices), target.values)
@@ -172,7 +170,11 @@ def _placed(target: Target, file: VertexFile, vertices: Vertices, options: Optio
 
 
 def _join_features(
-    joined: Joined, files: list[VertexFile], labelled: VertexFile | None, vertices: Vertices, options: Options
+    joined: Joined,
+    files: list[VertexFile],
+    may_be_partial: list[VertexFile | None],
+    vertices: Vertices,
+    options: Options,
 ) -> None:
     # A copy of the labels among the features would give the answer away.
     taken = {names.simplified(name) for name in (joined.target.columns if joined.target else ())}
@@ -197,62 +199,10 @@ def _join_features(
             f"{file.source.file_name}, joined by {file.key}"
             + f" ({absent:,} vertices have no row)" * bool(absent)
         )
-        if (
-            absent
-            and file.key != "row number"
-            and file is not labelled
-            and joined.detected.get("labels", "").partition(",")[0] != file.source.file_name
-        ):
+        if absent and file.ids is not None and file not in may_be_partial:
             example = vertices.ids[np.argmax(rows < 0)]
             _log.warning(
                 "%s: %d vertices, such as %r, have no row and so no features", file.source, absent, example
             )
     if parts:
         joined.features, joined.detected["features"] = features.side_by_side(parts), "; ".join(notes)
-
-
-def _table_splits(file: VertexFile, columns: list[int], vertices: Vertices) -> np.ndarray:
-    assert file.table is not None
-    values = splits.read_splits(file.table, columns)
-    return np.append(values, MISSING)[file.rows(vertices, "another label or split", values)]
-
-
-def _read_split_files(sources: list[Source], vertices: Vertices, options: Options) -> np.ndarray:
-    first = sources[0]
-    if len(sources) == 1 and first.suffix == ".npz":
-        if (found := split_arrays(arrays.Arrays(first), len(vertices), options)) is None:
-            raise ValueError(f"{first}: has no arrays such as train_mask or train_idx")
-        return found
-    if len(sources) == 1 and first.suffix != ".npy":
-        file = open_table(first, vertices, options, is_list=splits.split_in_name(first.name) is not None)
-        if file.table and (columns := splits.split_columns(file.table, file.free, options)):
-            if file.ids is None:
-                vertices.number_by_rows(first, file.count)
-            return _table_splits(file, columns, vertices)
-    named = [splits.split_in_name(source.name) for source in sources]
-    if None in named or len(set(named)) < len(named):
-        if len(sources) != len(SPLITS):
-            raise ValueError(
-                f"{first}: splits are one table with a column of train, val and test, or a list for each"
-            )
-        named = list(range(len(SPLITS)))
-    members = {
-        split or 0: _members(source, vertices, options) for split, source in zip(named, sources, strict=True)
-    }
-    return splits.of_members(", ".join(map(str, sources)), len(vertices), members)
-
-
-def _members(source: Source, vertices: Vertices, options: Options) -> np.ndarray:
-    if source.suffix not in arrays.SUFFIXES:
-        file = open_table(source, vertices, options, is_list=True)
-        if file.ids is None:
-            raise ValueError(f"{source}: expected a list of ids")
-        return file.vertices(vertices)
-    values = splits.one_mask(source, np.asarray(arrays.Arrays(source).matrix()), len(vertices), options)
-    if values.dtype == bool:
-        return values
-    texts = values.astype(str).ravel().tolist()
-    if ((found := vertices.find(texts)) < 0).any():
-        row = int(np.argmax(found < 0))
-        raise ValueError(f"{source}, row {row + 1}: node {vertices.why_unknown(texts[row])}")
-    return found

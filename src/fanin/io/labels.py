@@ -10,7 +10,7 @@ from fanin.io import limits, names
 from fanin.io.dataset import MISSING, LabelKind, Target
 from fanin.io.options import Options
 from fanin.io.tables.coded import Coded, stripped
-from fanin.io.tables.numbers import MISSING_WORDS, is_missing, is_number, readings, whole_number
+from fanin.io.tables.numbers import MISSING_WORDS, is_missing, is_number, whole_number
 from fanin.io.tables.table import Table
 
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d+(e[-+]?\d+)?")
@@ -151,8 +151,9 @@ def _are_measurements(name: str, coded: Coded) -> bool:
 
 def _list_separator(texts: list[str], is_sure: bool = False) -> str | None:
     """What divides the labels in a cell. Unless one is known to, the parts must recur in other cells."""
-    for separator in "|;, " if is_sure else "|;,":
-        lists = [_parts(text, separator) for text in texts if is_sure or not readings(text)]
+    everything = "".join(texts)
+    for separator in filter(everything.__contains__, "|;, " if is_sure else "|;,"):
+        lists = [_parts(text, separator) for text in texts if is_sure or not is_number(text)]
         parts = [part for each in lists for part in each]
         if any(len(each) > 1 for each in lists):
             alone = {each[0] for each in lists if len(each) == 1}
@@ -214,13 +215,9 @@ def _classes(table: Table, coded: Coded, minus_one_is_a_class: bool) -> tuple[np
 def _class_keys(table: Table, coded: Coded) -> list[int | str | None]:
     """What identifies each text's class: its number, or its words without their letter case."""
     counts = coded.counts()
-    keys: list[int | str | None] = []
-    for text in coded.texts:
-        number = whole_number(text)
-        keys.append(names.folded(text) or None if number is None else number)
-    distinct = set(keys)
-    keys = [
-        key[:-1] if isinstance(key, str) and key[-1] == "." and key[:-1] in distinct else key for key in keys
+    keys: list[int | str | None] = [
+        key or None if (number := whole_number(text)) is None else number
+        for text, key in zip(coded.texts, names.merging_keys(coded.texts), strict=True)
     ]
     numbers = sum(counts[i] for i, key in enumerate(keys) if isinstance(key, int) and key != -1)
     words = sum(counts[i] for i, key in enumerate(keys) if isinstance(key, str) and key not in MISSING_WORDS)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -10,48 +11,13 @@ from fanin.io.sources import Source, members, plain_name
 
 _KNOWN_FOLDERS = ("raw/*", "split/*/*")
 _PROSE = (
-    "readme",
-    "license",
-    "licence",
-    "copying",
-    "changelog",
-    "release",
-    "requirements",
-    "notes",
-    "citation",
-)
+    "readme", "license", "licence", "copying", "changelog", "release", "requirements", "notes", "citation",
+)  # fmt: skip
 _NOT_DATA = (
-    *(
-        ".md",
-        ".rst",
-        ".html",
-        ".pdf",
-        ".doc",
-        ".docx",
-        ".png",
-        ".jpg",
-        ".jpeg",
-        ".svg",
-        ".bib",
-        ".log",
-        ".bak",
-    ),
-    *(
-        ".py",
-        ".ipynb",
-        ".r",
-        ".m",
-        ".sh",
-        ".toml",
-        ".yaml",
-        ".yml",
-        ".ini",
-        ".cfg",
-        ".db",
-        ".safetensors",
-        ".part",
-    ),
-)
+    ".md", ".rst", ".html", ".pdf", ".doc", ".docx", ".png", ".jpg", ".jpeg", ".svg", ".bib", ".log", ".bak",
+    ".py", ".ipynb", ".r", ".m", ".sh", ".toml", ".yaml", ".yml", ".ini", ".cfg", ".db", ".safetensors",
+    ".part",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -139,8 +105,6 @@ def _is_hidden(name: str) -> bool:
 
 
 def _may_be_data(name: str) -> bool:
-    is_prose = (
-        name.startswith(_PROSE) and not name.endswith((".csv", ".tsv", ".parquet")) and "edge" not in name
-    )
-    is_prose = is_prose and not name.startswith("citations")
+    is_named_as_data = name.endswith((".csv", ".tsv", ".parquet")) or re.search("edge|^citations", name)
+    is_prose = name.startswith(_PROSE) and not is_named_as_data
     return not (is_prose or name.startswith("meta.") or name.endswith(_NOT_DATA) or name == "makefile")

@@ -56,6 +56,13 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
+def merging_keys(texts: Sequence[str]) -> list[str]:
+    """Equal for names of classes or types that differ only in letter case or a final full stop."""
+    keys = [*map(folded, texts)]
+    distinct = set(keys) - {""}
+    return [key[:-1] if key.endswith(".") and key[:-1] in distinct else key for key in keys]
+
+
 def count_usual(cells: Sequence[str]) -> int:
     """How many distinct cells of a row are usual names of columns."""
     keys = set(map(simplified, cells))

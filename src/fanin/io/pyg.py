@@ -1,7 +1,6 @@
 """A `Dataset` as PyTorch Geometric's `Data` or `HeteroData`."""
 
 import logging
-import warnings
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from fanin.io import features
 from fanin.io.dataset import Attributes, Column, Dataset, Splits, Target
 from fanin.io.options import File
 from fanin.io.reader import read_dataset
+from fanin.io.tensors import csr_tensor
 
 MOST_CATEGORIES = 256
 MOST_DENSE_VALUES = 1 << 28
@@ -83,10 +83,9 @@ def _edges(dataset: Dataset, rows: slice) -> dict[str, Any]:
 
 
 def _masks(splits: Splits, count: int, rows: slice, suffix: str) -> dict[str, Tensor]:
-    masks = {name: torch.zeros(count, dtype=torch.bool) for name in splits}
     return {
-        f"{n}_{suffix}": masks[n].index_fill_(0, torch.from_numpy(own), True)[rows]
-        for n, own in splits.items()
+        f"{name}_{suffix}": torch.from_numpy(np.bincount(own, minlength=count)[rows] > 0)
+        for name, own in splits.items()
     }
 
 
@@ -130,8 +129,4 @@ def _tensor(parts: list[Any]) -> Tensor:
     if size <= MOST_DENSE_VALUES or isinstance(parts[0], np.ndarray):
         dense = [part if isinstance(part, np.ndarray) else part.toarray() for part in parts]
         return torch.from_numpy(np.ascontiguousarray(dense[0]) if len(dense) == 1 else np.hstack(dense))
-    x = scipy.sparse.hstack([scipy.sparse.csr_array(part) for part in parts], format="csr")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        offsets, columns, values = map(torch.from_numpy, (x.indptr, x.indices, x.data))
-        return torch.sparse_csr_tensor(offsets, columns, values, x.shape, check_invariants=True)
+    return csr_tensor(scipy.sparse.hstack([*map(scipy.sparse.csr_array, parts)], format="csr"))

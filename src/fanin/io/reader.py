@@ -21,7 +21,7 @@ from fanin.io.tables.table import Table, is_parquet, why_unreadable
 from fanin.io.vertices import Vertices
 
 _FORMAT_OF_SUFFIX = {".mtx": "mtx", ".mm": "mtx", ".graph": "metis", ".metis": "metis", ".gr": "pace"}
-_TWO_SIDES = ("source", "to", "target")
+_TWO_SIDES = ("row", "to", "column")
 
 
 def read_dataset(path: File, **options: Any) -> Dataset:
@@ -49,7 +49,8 @@ def _read(path: Path, given: Options) -> Dataset:
         listing, file = list_folder(path) if file is None else list_archive(file, path.parent), None
 
     if given.relations:
-        relations = [_relation(name, listing.find(own), given) for name, own in relation_files(given).items()]
+        files = relation_files(given).items()
+        relations = [Relation(name, *_read_graph(listing.find(own), given)[:2]) for name, own in files]
         return heterogeneous(relations, given, listing.find)
     if file is None and given.edges is None and (dataset := _read_collection(listing, given)):
         return _joined(dataset, listing.label, _named_sources(VertexSources(), listing, given), given)
@@ -57,10 +58,10 @@ def _read(path: Path, given: Options) -> Dataset:
 
     sizes = None
     if isinstance(found.graph, Source):
-        relation = _relation(_TWO_SIDES, found.graph, given, is_typed=False)
-        if relation.name != _TWO_SIDES:
-            return heterogeneous([relation], given, listing.find)
-        dataset, sizes, shown = relation.edges, relation.sizes, found.graph.file_name
+        dataset, sizes, is_bipartite = _read_graph(found.graph, given)
+        if is_bipartite:
+            return heterogeneous([Relation(_TWO_SIDES, dataset, sizes)], given, listing.find)
+        shown = found.graph.file_name
     else:
         dataset = edge_list.read_split_edges(found.graph, given)
         shown = ", ".join(source.file_name for _, source in sorted(found.graph.items()))
@@ -87,10 +88,8 @@ def _read_collection(listing: Listing, options: Options) -> Dataset | None:
     return collections.read_tu(listing.files, prefixes[0], options) if prefixes else None
 
 
-def _relation(
-    name: tuple[str, str, str], source: Source, options: Options, is_typed: bool = True
-) -> Relation:
-    """One file's graph. If it has two sets of vertices and no types yet, they are "row" and "column"."""
+def _read_graph(source: Source, options: Options) -> tuple[Dataset, tuple[int, int] | None, bool]:
+    """With the numbers of sources and destinations if the file fixes them, and whether those are two sets."""
     sizes: tuple[int, int] | None = None
     is_bipartite = False
     match _format(source, options):
@@ -109,9 +108,7 @@ def _relation(
         raise ValueError(f"{source}: the graph has no vertices")
     if options.weight_column is not None and options.weight_column.lower() == "none":
         dataset = replace(dataset, edge_weight=None)
-    if not is_typed and (is_bipartite or (sizes and sizes[0] != sizes[1])):
-        name = ("row", "to", "column")
-    return Relation(name, dataset, sizes)
+    return dataset, sizes, is_bipartite or (sizes is not None and sizes[0] != sizes[1])
 
 
 def _format(source: Source, options: Options) -> str:

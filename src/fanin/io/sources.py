@@ -116,7 +116,11 @@ class Source:
         # The head may end inside a character. A real fault is reported when the whole file is read.
         text = self.decoded(data, encoding, "strict" if is_whole or b"\0" in data else "replace")
         if "\0" in text:
-            raise ValueError(f"{self}: not {encoding.upper()} text; if it is UTF-16, pass --encoding utf-16")
+            line = text.partition("\0")[0].count("\n") + 1
+            raise ValueError(
+                f"{self}, line {line}: has a NUL character, so it is not {encoding.upper()} text; "
+                "if it is UTF-16, pass --encoding utf-16"
+            )
         if not text.strip():
             raise ValueError(f"{self}: the file is empty")
         lines = text.split("\n", count)

@@ -125,7 +125,7 @@ def _id_column(table: Table, vertices: Vertices, options: Options) -> int | None
 
     def holds_ids(column: int) -> bool:
         cells = table.sample(column)
-        known = np.count_nonzero(vertices.find([*set(cells)]) >= 0)
+        known = int((vertices.find([*set(cells)]) >= 0).sum())
         return (
             known > 0
             and 2 * len(set(cells)) > len(cells)

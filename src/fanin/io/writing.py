@@ -1,9 +1,11 @@
 """Writing a table of results."""
 
+import errno
 import os
 import re
 import secrets
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,14 +13,14 @@ import numpy as np
 
 from fanin.io.options import File
 from fanin.io.tables.coded import as_objects
+from fanin.io.tables.database import database_and_file
 from fanin.io.tables.formulas import escaped
-from fanin.io.tables.parquet import write_parquet
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 SUFFIXES = (*_SEPARATORS, ".parquet")
 # Other separators are quoted too: a spreadsheet that splits at one would start a new cell there.
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]|^[#% ]| $|^$')
-_CELLS_AT_ONCE = 1 << 18
+_CELLS_AT_ONCE = 1 << 23
 
 
 def write_table(path: File, columns: Mapping[str, Any]) -> None:
@@ -38,11 +40,12 @@ def write_table(path: File, columns: Mapping[str, Any]) -> None:
     target = Path(path).resolve()
     unfinished = target.with_name(f".{secrets.token_hex(8)}.part")
     try:
-        with unfinished.open("xb") as file:
+        with unfinished.open("xb") as file, database_and_file(_as_os_error) as (database, scratch):
+            database.execute("SET pandas_analyze_sample = 0")  # columns of objects are text
             if suffix == ".parquet":
-                write_parquet(file, arrays)
+                _write_parquet(file, arrays, database, scratch)
             else:
-                _write_text(file, arrays, _SEPARATORS[suffix])
+                _write_text(file, arrays, _SEPARATORS[suffix], database, scratch)
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(target)
@@ -61,22 +64,53 @@ def _as_column(values: Any) -> np.ndarray:
     return as_objects(texts).reshape(array.shape)
 
 
-def _write_text(file: IO[bytes], columns: dict[str, np.ndarray], separator: str) -> None:
+def _as_os_error(problem: str, _: Path) -> OSError:
+    return OSError(errno.EIO, problem)
+
+
+def _write_parquet(file: IO[bytes], columns: dict[str, np.ndarray], database: Any, scratch: Path) -> None:
+    from duckdb import ColumnExpression
+
+    table, selected = _registered(database, columns.values()), []
+    for own, (name, values) in zip(map(ColumnExpression, table.columns), columns.items(), strict=True):
+        selected.append((own.cast(database.dtype("VARCHAR")) if values.dtype == object else own).alias(name))
+    table.select(*selected).write_parquet(str(scratch))
+    _append(scratch, file)
+
+
+def _write_text(
+    file: IO[bytes], columns: dict[str, np.ndarray], separator: str, database: Any, scratch: Path
+) -> None:
+    """DuckDB spells the numbers, five times as fast as NumPy. Text reaches it escaped and quoted."""
     file.write(f"{separator.join(map(_text_cell, columns))}\n".encode())
     step = max(_CELLS_AT_ONCE // len(columns), 1)
     for start in range(0, len(next(iter(columns.values()))), step):
-        cells = [_cells(values[start : start + step]) for values in columns.values()]
-        file.write("".join(f"{separator.join(row)}\n" for row in zip(*cells, strict=True)).encode())
+        table = _registered(database, (_cells(values[start : start + step]) for values in columns.values()))
+        table.write_csv(str(scratch), sep=separator, header=False, quotechar="", escapechar="")
+        _append(scratch, file)
 
 
-def _cells(values: np.ndarray) -> list[str]:
+def _registered(database: Any, columns: Iterable[np.ndarray]) -> Any:
+    database.register("given", {f"c{position}": values for position, values in enumerate(columns)})
+    return database.table("given")
+
+
+def _append(scratch: Path, file: IO[bytes]) -> None:
+    with scratch.open("rb") as written:
+        shutil.copyfileobj(written, file)
+
+
+def _cells(values: np.ndarray) -> np.ndarray:
     if values.dtype == object:
-        return ["" if text is None else _text_cell(text) for text in values.tolist()]
-    texts = values.astype(str)
-    if values.dtype.kind == "f":
-        # A spreadsheet takes -inf for a formula. This overflows to the same value.
-        texts[np.isnan(values)], texts[np.isneginf(values)] = "", "-1e999"
-    return texts.tolist()
+        cell_of = {text: _text_cell(text) for text in set(values) - {None}}
+        return np.fromiter(map(cell_of.get, values), object, len(values))
+    if values.dtype == bool:
+        return values.astype(str).astype(object)
+    if np.isneginf(values).any():  # a spreadsheet takes -inf for a formula, and this overflows to it
+        texts = values.astype(str).astype(object)
+        texts[np.isnan(values)], texts[np.isneginf(values)] = None, "-1e999"
+        return texts
+    return values
 
 
 def _text_cell(text: str) -> str:

@@ -1,7 +1,7 @@
 """Turning a table's columns into numbers, by what the training rows hold."""
 
+import logging
 import re
-import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -10,10 +10,13 @@ import numpy as np
 import scipy.sparse
 
 from fanin.io.dataset import Column, Matrix
+from fanin.io.ids import in_digits
+from fanin.io.names import folded
 
 MOST_DEVIATIONS = 5
 _MOST_TERMS = 5000
 _ALWAYS_CATEGORIES = 20
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,16 @@ class Terms:
 
     def encode(self, column: Column) -> Matrix:
         texts, codes = _texts(column)
-        place = {term: position for position, term in enumerate(self.terms)}
+        terms = self.terms
+        if not self.by_words and (known := in_digits(terms)) and (given := in_digits(texts)):
+            terms, texts = known, given  # a postcode 1300 may be 1300.0 in another file
+        place = {term: position for position, term in enumerate(terms)}
         found = [
             sorted(place[term] for term in _terms(text, self.by_words) if term in place) for text in texts
         ]
+        if (codes >= 0).any() and not any(found):
+            problem = "%r is taken as missing: training saw values such as %r, and none such as %r"
+            _log.warning(problem, self.name, self.terms[0], texts[codes.max()])
         lengths = np.array([*map(len, found), 0])  # the last row is for the code -1
         positions = np.array([position for row in found for position in row], np.int64)
         values = (np.repeat(lengths, lengths) ** -0.5).astype(np.float32)
@@ -86,7 +95,7 @@ def fit_column(column: Column, rows: np.ndarray) -> ColumnEncoding | None:
 
 
 def _terms(text: str, by_words: bool) -> set[str]:
-    plain = unicodedata.normalize("NFKC", text).casefold()
+    plain = folded(text)
     return set(re.findall(r"\w+", plain)) if by_words else {" ".join(plain.split())}
 
 

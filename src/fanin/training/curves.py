@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fanin.atomic import replacing
+from fanin.training.metric_names import metric_name
 from fanin.training.records import Epoch
-from fanin.training.wording import metric_name
 
 
 def draw_curves(history: list[Epoch], best: Epoch, file: Path) -> None:

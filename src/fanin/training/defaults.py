@@ -15,7 +15,8 @@ _FANOUT, _SAMPLED_PATIENCE = 10, 10
 _FEWEST_STEPS, _FEW_LABELS = 10, 500
 _USABLE_SHARE = 0.6
 # At the peak of a step.
-_ROWS_IN_A_LAYER, _BYTES_OF_AN_EDGE, _COPIES_OF_A_WEIGHT = 3, 100, 8
+_ROWS_IN_A_LAYER, _COPIES_OF_A_WEIGHT = 3, 8
+_BYTES_OF_AN_EDGE, _BYTES_OF_A_LINK = 100, 150
 
 
 def choose_settings(problem: Problem, *, whole_graph: bool = False, **given: Any) -> Settings:
@@ -72,10 +73,9 @@ def memory_needed(problem: Problem, settings: Settings) -> int:
     features, size = problem.features, 8 if settings.float64 else 4
     width = settings.hidden // (settings.gist or 1)
     outputs = width if problem.level == "link" else len(problem.names)
-    row = (width * settings.layers + outputs) * _ROWS_IN_A_LAYER + (
-        0 if features.is_sparse else features.width
-    )
-    edge = _BYTES_OF_AN_EDGE * (3 if problem.level == "link" else 2) // 2
+    dense_inputs = 0 if features.is_sparse else features.width
+    row = (width * settings.layers + outputs) * _ROWS_IN_A_LAYER + dense_inputs
+    edge = _BYTES_OF_A_LINK if problem.level == "link" else _BYTES_OF_AN_EDGE
     return (problem.nodes * row + features.width * width * _COPIES_OF_A_WEIGHT) * size + problem.edges * edge
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fanin.io.combining import both_ways
 from fanin.io.dataset import Dataset
 
 
@@ -12,7 +13,7 @@ from fanin.io.dataset import Dataset
 class Edges:
     ends: np.ndarray
     listed: np.ndarray
-    """For each, the position in the dataset of an edge that it came from."""
+    """For each, the position in the dataset of an edge that it came from. Empty if edges carry nothing."""
     weight: np.ndarray | None
 
 
@@ -27,8 +28,11 @@ def message_edges(
     Args:
         only: the positions of the edges to use.
     """
-    listed = np.arange(dataset.num_edges) if only is None else only
     sources, destinations = ends = dataset.edge_index if only is None else dataset.edge_index[:, only]
+    if dataset.edge_weight is None and dataset.edge_type is None and not dataset.edge_features:
+        # Sorting is ten times as fast where the order need not be known.
+        return Edges(np.ascontiguousarray(ends) if directed else both_ways(ends), np.arange(0), None)
+    listed = np.arange(dataset.num_edges) if only is None else only
     weight = dataset.edge_weight[listed] if weighted and dataset.edge_weight is not None else None
     if directed:
         return Edges(np.ascontiguousarray(ends), listed, weight)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +13,7 @@ from torch import Tensor
 from fanin.io.dataset import Attributes, Matrix
 from fanin.io.ids import IdIndex
 from fanin.io.names import simplified
+from fanin.io.tensors import csr_tensor
 from fanin.training.columns import MOST_DEVIATIONS, ColumnEncoding, Numbers, Terms, fit_column
 
 _MOST_SPARSE_DENSITY = 0.25
@@ -113,14 +113,6 @@ class Encoding:
             )
         parts = (np.ones(known.sum(), np.float32), places[known], np.append(0, known.cumsum()))
         return scipy.sparse.csr_array(parts, (len(keys), len(self.embedded)))
-
-
-def csr_tensor(matrix: scipy.sparse.csr_array) -> Tensor:
-    matrix.sort_indices()
-    offsets, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        return torch.sparse_csr_tensor(offsets, columns, values, matrix.shape, check_invariants=True)
 
 
 def _dense(matrix: Matrix) -> np.ndarray:

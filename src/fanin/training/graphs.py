@@ -66,9 +66,10 @@ class GraphTask(PreparedTask):
 
     def losses(self, model: nn.Module) -> Iterator[Tensor]:
         for batch in torch.randperm(self.num_training_examples).tensor_split(self.steps_per_epoch):
-            yield self.step_loss(
-                self.collection.run(model, self.rows["train"][batch]), self.y["train"][batch]
-            )
+            yield self.batch_loss(model, batch)
+
+    def batch_loss(self, model: nn.Module, batch: Tensor) -> Tensor:
+        return self.step_loss(self.collection.run(model, self.rows["train"][batch]), self.y["train"][batch])
 
     def example(self, model: nn.Module) -> tuple[Any, ...]:
         return model, *self.collection.arguments(self.rows["train"][: self.settings.batch_size], "cpu")

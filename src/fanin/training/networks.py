@@ -16,6 +16,7 @@ from fanin.graph.convert import edge_index_of
 from fanin.nn.ggnn_stack import GGNNStack
 from fanin.nn.models import GAT, GCN, GraphSAGE, LayerStack
 from fanin.nn.readout import GIN, Readout
+from fanin.training.devices import find_device, seeded
 from fanin.training.problem import Problem
 from fanin.training.settings import Settings
 
@@ -35,6 +36,12 @@ def new_model(problem: Problem, settings: Settings) -> nn.Module:
     else:
         model = _encoder(problem, settings, len(problem.names))
     return model.to(dtype_of(settings))
+
+
+def seeded_model(problem: Problem, settings: Settings) -> nn.Module:
+    """With the initial weights of the settings' seed, on their device."""
+    with seeded(settings.seed, device := find_device(settings.device)):
+        return new_model(problem, settings).to(device)
 
 
 def embedder(model: nn.Module) -> nn.Module:

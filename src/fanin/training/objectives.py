@@ -11,6 +11,7 @@ from torch import Tensor
 from fanin.training.records import Score
 
 _LARGEST_LOG = 20
+_FEW_CLASSES = 16
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class Classes(Objective):
     """One class for each row: cross-entropy."""
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        if outputs.is_cpu and outputs.shape[1] <= _FEW_CLASSES:
+            # Torch vectorises along the last axis, so this is several times as fast.
+            outputs, y = outputs.T[None], y[None]
         return F.cross_entropy(outputs, y, reduction="sum")
 
     def metrics(self, outputs: Tensor, y: Tensor) -> dict[str, float | None]:

@@ -19,10 +19,10 @@ from fanin.graph.exchange import Team
 from fanin.graph.partition import partition
 from fanin.graph.shard import Shard
 from fanin.io.dataset import SPLITS
-from fanin.training.devices import find_device, seeded
+from fanin.training.devices import find_device
 from fanin.training.graphs import GraphTask
 from fanin.training.loop import OnEpoch, Run, Task, Trainer, fit
-from fanin.training.networks import at_once, new_model
+from fanin.training.networks import at_once, seeded_model
 from fanin.training.nodes import NodeTask
 from fanin.training.parallel_shards import tables_of
 from fanin.training.problem import Inputs, Prepared, Problem
@@ -69,10 +69,8 @@ class SharedGraphTask(GraphTask):
     def losses(self, model: nn.Module) -> Iterator[Tensor]:
         batches = torch.randperm(self.num_training_examples).tensor_split(self.steps_per_epoch)
         _part_ways()
-        for batch in (each.tensor_split(ranks())[rank()] for each in batches):
-            yield self.step_loss(
-                self.collection.run(model, self.rows["train"][batch]), self.y["train"][batch]
-            )
+        for batch in batches:
+            yield self.batch_loss(model, batch.tensor_split(ranks())[rank()])
 
 
 class ParallelTrainer(Trainer):
@@ -146,9 +144,8 @@ def _part_ways() -> None:
 def check_gpus(device: str) -> None:
     """NCCL needs a GPU for each rank."""
     here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    if find_device(device).type == "cuda" and here > (
-        gpus := 1 if ":" in device else torch.cuda.device_count()
-    ):
+    gpus = 1 if ":" in device else torch.cuda.device_count()
+    if find_device(device).type == "cuda" and here > gpus:
         raise ValueError(
             f"{here} ranks cannot share {gpus} GPU{'s' * (gpus > 1)}; start fewer, or use --device cpu"
         )
@@ -184,7 +181,7 @@ def train_on_shards(
     """Collective. It gives the weights that one process would, up to rounding."""
     task = ShardTask(piece, problem, settings, find_device(settings.device))
     return fit(
-        _seeded_model(problem, settings), task, settings, on_epoch, folder=folder, trainer=ParallelTrainer
+        seeded_model(problem, settings), task, settings, on_epoch, folder=folder, trainer=ParallelTrainer
     )
 
 
@@ -196,11 +193,6 @@ def train_on_batches(data: Prepared, settings: Settings, method: str, on_epoch: 
     if problem.level == "node" and device.type == "cpu":
         brief = dataclasses.replace(settings, epochs=1)
         scorer = ShardTask(next(cut_up(data, brief, method, ranks(), rank())), problem, brief, device)
-    model = _seeded_model(problem, settings)
+    model = seeded_model(problem, settings)
     trainer = BatchTrainer(model, task, settings, scorer)
     return fit(model, task, settings, on_epoch, folder=folder, trainer=lambda *_: trainer)
-
-
-def _seeded_model(problem: Problem, settings: Settings) -> nn.Module:
-    with seeded(settings.seed, device := find_device(settings.device)):
-        return new_model(problem, settings).to(device)

@@ -16,9 +16,9 @@ from fanin.training.columns import Terms
 from fanin.training.devices import find_device
 from fanin.training.folder import RunFolder
 from fanin.training.graphs import Collection
+from fanin.training.inputs import inputs_of, vertex_keys, vertex_types
 from fanin.training.links import link_scores
 from fanin.training.networks import Forward, embedder, forward_for, new_model
-from fanin.training.preparing import inputs_of, vertex_keys, vertex_types
 from fanin.training.proposals import check_size, propose_links
 from fanin.training.tasks import placed
 

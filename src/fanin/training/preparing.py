@@ -1,4 +1,4 @@
-"""From a dataset to the arrays that a model trains on, and from other data to the same kind of arrays."""
+"""From a dataset to a problem: its splits, the encodings fitted on the training rows, and its arrays."""
 
 import dataclasses
 import logging
@@ -9,14 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fanin.io.dataset import SPLITS, Attributes, Column, Dataset, Target
-from fanin.io.ids import IdIndex
-from fanin.io.names import folded
-from fanin.training import edges as listing
+from fanin.io.dataset import SPLITS, Attributes, Dataset, Target
 from fanin.training import signals
+from fanin.training.edges import Edges, message_edges, weight_scale
 from fanin.training.features import Encoding
+from fanin.training.inputs import edge_attributes, encoded_inputs, node_attributes, vertex_keys
 from fanin.training.pairs import split_links, type_starts
-from fanin.training.problem import Inputs, Prepared, Problem
+from fanin.training.problem import Prepared, Problem
 from fanin.training.splits import complete_splits, strata_of
 
 _LEAST_OWN_SHARE = 0.2
@@ -62,7 +61,7 @@ def prepare(
         about["labelled_types"] = [kind.name for kind in labelled]
 
     weighted = model == "gcn" or (model is None and level != "graph")
-    edges = listing.message_edges(dataset, directed, weighted, level != "link", visible)
+    edges = message_edges(dataset, directed, weighted, level != "link", visible)
     if target is not None and level == "node":
         about["agreement"] = signals.agreement(edges.ends, target, splits["train"])
     problem = Problem(
@@ -74,7 +73,7 @@ def prepare(
         graphs=dataset.num_graphs,
         splits={name: len(rows) for name, rows in splits.items()},
         drawn_splits=[name for name in SPLITS if not len(given.get(name, ()))],
-        weight_scale=None if edges.weight is None else listing.weight_scale(edges.weight),
+        weight_scale=None if edges.weight is None else weight_scale(edges.weight),
         source=source or {},
         **about,
     )
@@ -90,33 +89,10 @@ def prepare(
         problem = dataclasses.replace(problem, features=features)
     _warn_of_unused(problem, dataset, model)
     rows = {name: torch.from_numpy(rows) for name, rows in splits.items()}
-    prepared = Prepared(problem, _inputs(problem, dataset, edges), torch.from_numpy(y), rows, **further)
+    prepared = Prepared(
+        problem, encoded_inputs(problem, dataset, edges), torch.from_numpy(y), rows, **further
+    )
     return dataclasses.replace(prepared, problem=dataclasses.replace(problem, fingerprint=_digest(prepared)))
-
-
-def inputs_of(problem: Problem, dataset: Dataset, model: str) -> Inputs:
-    """Any dataset, with all its edges, treated as the problem's own was."""
-    weighted = problem.weight_scale is not None and model == "gcn"
-    if model == "ggnn" and problem.edge_types:
-        if dataset.edge_type is None:
-            raise ValueError("the model was trained with edge types, and the data has none")
-        if (codes := _type_codes(problem, dataset.edge_type)).min(initial=0) < 0:
-            new = (dataset.edge_type.categories or [])[codes.argmin()]
-            raise ValueError(f"the model was trained with no edge of the type {new!r}")
-    if model != "gin":
-        problem = dataclasses.replace(problem, edge_features=None)
-    if weighted and dataset.edge_weight is None:
-        raise ValueError("the model was trained with edge weights, and the data has none")
-    if problem.level == "graph" and dataset.node_graph is None:
-        dataset = dataclasses.replace(dataset, node_graph=np.zeros(dataset.num_nodes, np.int64))
-    edges = listing.message_edges(dataset, problem.directed, weighted, bool(problem.edge_types))
-    return _inputs(problem, dataset, edges)
-
-
-def vertex_types(dataset: Dataset) -> Column:
-    names = sorted(kind.name for kind in dataset.node_types)
-    codes = np.array([names.index(kind.name) for kind in dataset.node_types], np.int64)
-    return Column("vertex type", codes.repeat([kind.stop - kind.start for kind in dataset.node_types]), names)
 
 
 def _about_target(target: Target, training: np.ndarray) -> dict[str, Any]:
@@ -148,24 +124,24 @@ def _training_vertices(problem: Problem, dataset: Dataset, training: np.ndarray)
     return is_seen
 
 
-def _with_encodings(problem: Problem, dataset: Dataset, edges: listing.Edges, is_seen: np.ndarray) -> Problem:
-    rows, attributes, changes = np.flatnonzero(is_seen), _node_features(problem, dataset, edges), {}
+def _with_encodings(problem: Problem, dataset: Dataset, edges: Edges, is_seen: np.ndarray) -> Problem:
+    rows, attributes = np.flatnonzero(is_seen), node_attributes(problem, dataset, edges)
     bare = [
         key for kind in dataset.node_types if not kind.features for key in vertex_keys(dataset, kind.name)
     ]
     features = Encoding.fit(attributes, rows, bare)
     if not features.width and problem.level == "graph":
         problem = dataclasses.replace(problem, uses_degrees=True)
-        features = Encoding.fit(_node_features(problem, dataset, edges), rows)
+        features = Encoding.fit(node_attributes(problem, dataset, edges), rows)
     elif not features.width:
         features = Encoding.fit(Attributes(), rows, vertex_keys(dataset).tolist())
     if dataset.edge_type is not None and problem.level != "link":
-        changes = {"edge_types": dataset.edge_type.categories}
+        problem = dataclasses.replace(problem, edge_types=dataset.edge_type.categories or [])
     on_edges = None
-    if problem.level == "graph" and (attributes := _edge_features(dataset)):
+    if problem.level == "graph" and (attributes := edge_attributes(dataset)):
         on_edges = Encoding.fit(attributes, np.flatnonzero(is_seen[dataset.edge_index[0]]))
         on_edges = dataclasses.replace(on_edges, is_sparse=False) if on_edges.width else None
-    return dataclasses.replace(problem, features=features, edge_features=on_edges, **changes)  # type: ignore[arg-type]
+    return dataclasses.replace(problem, features=features, edge_features=on_edges)
 
 
 def _needs_embeddings(problem: Problem, dataset: Dataset, training: np.ndarray) -> bool:
@@ -179,59 +155,6 @@ def _needs_embeddings(problem: Problem, dataset: Dataset, training: np.ndarray) 
         return False
     share = signals.own_share(features.encode(dataset.node_features), dataset.target, training)
     return share < _LEAST_OWN_SHARE * problem.agreement
-
-
-def _inputs(problem: Problem, dataset: Dataset, edges: listing.Edges) -> Inputs:
-    keys = vertex_keys(dataset) if problem.features.embedded else None
-    x, further = problem.features.encode(_node_features(problem, dataset, edges), keys), {}
-    if edges.weight is not None and problem.weight_scale is not None:
-        weight = (edges.weight.astype(np.float64) * problem.weight_scale).astype(np.float32)
-        listing.check_degrees(
-            dataclasses.replace(edges, weight=weight), dataset.node_ids, dataset.locate_edge
-        )
-        further["edge_weight"] = torch.from_numpy(weight)
-    if problem.edge_types and dataset.edge_type is not None:
-        codes = _type_codes(problem, dataset.edge_type)
-        further["edge_type"] = torch.from_numpy(codes[dataset.edge_type.values[edges.listed]])
-    if problem.edge_features is not None:
-        further["edge_attr"] = problem.edge_features.encode(_edge_features(dataset))[edges.listed]
-    if problem.level == "graph" and dataset.node_graph is not None:
-        further["sizes"] = torch.from_numpy(np.bincount(dataset.node_graph, minlength=dataset.num_graphs))
-    return Inputs(x, torch.from_numpy(edges.ends), **further)
-
-
-def _type_codes(problem: Problem, types: Column) -> np.ndarray:
-    """The model's number for each of the column's types, in any letter case, or -1."""
-    given = types.categories or []
-    exact = IdIndex(problem.edge_types).find_as_spelled(given)
-    caseless = IdIndex([*map(folded, problem.edge_types)]).find_as_spelled([*map(folded, given)])
-    return np.where(exact < 0, caseless, exact)
-
-
-def _node_features(problem: Problem, dataset: Dataset, edges: listing.Edges) -> Attributes:
-    if problem.uses_degrees:
-        degrees = np.bincount(edges.ends[1], minlength=dataset.num_nodes)
-        return Attributes(np.log(degrees + 2, dtype=np.float32)[:, None])
-    features = dataset.node_features
-    if len(dataset.node_types) > 1:
-        return dataclasses.replace(features, columns=(*features.columns, vertex_types(dataset)))
-    return features
-
-
-def _edge_features(dataset: Dataset) -> Attributes:
-    columns = list(dataset.edge_features.columns)
-    if dataset.edge_weight is not None:
-        columns.append(Column("edge weight", dataset.edge_weight.astype(np.float64)))
-    if dataset.edge_type is not None:
-        columns.append(dataclasses.replace(dataset.edge_type, name="edge type"))
-    return dataclasses.replace(dataset.edge_features, columns=tuple(columns))
-
-
-def vertex_keys(dataset: Dataset, only: str | None = None) -> np.ndarray:
-    """What a vertex is known by in other files: its id, after its type if it has one."""
-    kinds = [kind for kind in dataset.node_types if only in (None, kind.name)]
-    typed = [f"{kind.name}:" + dataset.node_ids[kind.start : kind.stop] for kind in kinds]
-    return np.concatenate(typed) if typed else dataset.node_ids
 
 
 def _warn_of_unused(problem: Problem, dataset: Dataset, model: str | None) -> None:
@@ -249,11 +172,8 @@ def _warn_of_unused(problem: Problem, dataset: Dataset, model: str | None) -> No
 def _digest(prepared: Prepared) -> str:
     tensors: list[Tensor | None] = [*vars(prepared.inputs).values(), prepared.y, prepared.pairs]
     checksum = 0
-    for tensor in [*tensors, *prepared.splits.values()]:
-        if tensor is not None:
-            is_sparse = tensor.layout is torch.sparse_csr
-            for part in (
-                (tensor.crow_indices(), tensor.col_indices(), tensor.values()) if is_sparse else [tensor]
-            ):
-                checksum = zlib.crc32(part.contiguous().numpy().data, checksum)
+    for tensor in (each for each in (*tensors, *prepared.splits.values()) if each is not None):
+        is_sparse = tensor.layout is torch.sparse_csr
+        for part in (tensor.crow_indices(), tensor.col_indices(), tensor.values()) if is_sparse else [tensor]:
+            checksum = zlib.crc32(part.contiguous().numpy().data, checksum)
     return f"{checksum:08x}"

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import torch
 
-from fanin.training.devices import find_device, seeded
+from fanin.training.devices import find_device
 from fanin.training.graphs import GraphTask
 from fanin.training.links import LinkTask, SampledLinkTask
 from fanin.training.loop import NewTrainer, OnEpoch, Run, Trainer, fit
-from fanin.training.networks import new_model
+from fanin.training.networks import seeded_model
 from fanin.training.nodes import NodeTask, SampledNodeTask
 from fanin.training.problem import Prepared
 from fanin.training.settings import Settings
@@ -40,9 +40,6 @@ def train(
         from fanin.training.gist import train_with_gist
 
         return train_with_gist(data, settings, on_epoch, folder)
-    device = find_device(settings.device)
-    task = new_task(data, settings, device)
-    with seeded(settings.seed, device):
-        model = new_model(data.problem, settings).to(device)
-    run = fit(model, task, settings, on_epoch, folder=folder, trainer=trainer)
+    task = new_task(data, settings, find_device(settings.device))
+    run = fit(seeded_model(data.problem, settings), task, settings, on_epoch, folder=folder, trainer=trainer)
     return dataclasses.replace(run, storage=task.storage)

@@ -145,8 +145,11 @@ def test_parquet(tmp_path):
         read_file(tmp_path, (folder / "gap.parquet").read_bytes()[:-9], "cut.parquet")
 
 
-def test_types_ignore_letter_case_across_files(tmp_path, caplog):
-    files = {"train.txt": "a\tKnows\tb\nb\tlikes\tc\nc\tknows\ta\n", "test.txt": "a\tKNOWS\tc\nc\tlikes\tb\n"}
+def test_types_ignore_letter_case_and_a_full_stop(tmp_path, caplog):
+    files = {
+        "train.txt": "a\tKnows\tb\nb\tlikes\tc\nc\tknows\ta\n",
+        "test.txt": "a\tKNOWS\tc\nc\tlikes.\tb\n",
+    }
     types = read_files(tmp_path, files).edge_type
     assert [types.categories[code].lower() for code in types.values[:2]] == ["knows", "likes"]
     assert types.values.tolist() == [0, 1, 0, 0, 1] and "count as one" in caplog.text

@@ -8,7 +8,7 @@ import numpy as np
 
 from fanin.io import features, labels, limits, names, splits
 from fanin.io.dataset import Attributes, Column, Dataset, Target
-from fanin.io.formats.numbered import in_range
+from fanin.io.formats.numbered import counted_from_zero
 from fanin.io.options import Options
 from fanin.io.sources import Source
 from fanin.io.tables.coded import Coded, as_objects, counting
@@ -98,7 +98,7 @@ def read_tu(files: Files, prefix: str, options: Options) -> Dataset:
     if (is_odd := (steps != 0) & (steps != 1) | (graphs < 1)).any():
         raise indicator.error(int(is_odd.argmax()), "the graphs must be numbered from 1, in order")
     count, num_graphs = len(graphs), int(graphs[-1])
-    ends = in_range(edges, _pairs(edges), (count, count), 1)
+    ends = counted_from_zero(edges, _pairs(edges), (count, count))
 
     def attributes(kind: str, rows: int) -> Attributes:
         coded = _attributes(table(f"{kind}_labels"), rows, True, "label")

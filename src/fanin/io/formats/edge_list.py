@@ -97,7 +97,7 @@ def _with_attributes(dataset: Dataset, table: Table, columns: EdgeColumns, optio
     with _avoidable("--type-column none"):
         types = None if kind is None else _types(table, kind)
     with _avoidable("--no-edge-features"):
-        further = features.feature_columns(table, others * options.edge_features, options)
+        further = features.feature_columns(table, others if options.edge_features else [], options)
         row_splits = splits.read_splits(table, split_columns) if has_splits else None
     return replace(
         dataset,

@@ -114,17 +114,15 @@ def _edges(table: Table, first: int, sizes: tuple[int, int], count: int, where: 
     if (listed := ends.shape[1]) != count:
         state = "the file is truncated: it has only" if listed < count else "the file has"
         raise ValueError(f"{where}: declares {count:,} edges, but {state} {listed:,}")
-    ends = in_range(table, ends, sizes, 1)
+    ends = counted_from_zero(table, ends, sizes)
     weights = read_weights(table, first + 2) if table.layout.width > first + 2 else None
     return Dataset(counting(max(sizes), 1), ends, edge_weight=weights, locate_edge=table.locate)
 
 
-def in_range(table: Table, ends: np.ndarray, sizes: tuple[int, int], first: int) -> np.ndarray:
-    """Vertices that count from `first`, as counted from 0."""
+def counted_from_zero(table: Table, ends: np.ndarray, sizes: tuple[int, int]) -> np.ndarray:
+    """Ends that count from 1, once they are known to be in range."""
     for side, size in zip(ends, sizes, strict=True):
-        if side.size and (side.min() < first or side.max() >= size + first):
-            row = int(np.argmax((side < first) | (side >= size + first)))
-            raise table.error(
-                row, f"there is no vertex {side[row]}; they run from {first} to {size + first - 1}"
-            )
-    return ends - first
+        if side.size and (side.min() < 1 or side.max() > size):
+            row = int(np.argmax((side < 1) | (side > size)))
+            raise table.error(row, f"there is no vertex {side[row]}; they run from 1 to {size}")
+    return ends - 1

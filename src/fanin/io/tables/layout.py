@@ -39,7 +39,7 @@ class _Line:
 
 
 class _Reading:
-    """The first lines, split at one separator."""
+    """The first lines, split at one separator. `share` of the `data` lines have the usual `width`."""
 
     def __init__(self, lines: list[str], separator: str) -> None:
         self.separator = separator

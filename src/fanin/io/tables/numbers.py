@@ -13,6 +13,7 @@ MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none")
 _NO_NUMBER = frozenset((*MISSING_WORDS, "?", "-", "--", "–", "—", ".", "\\n", "n.a.", "unknown", "missing"))
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _NOT_PLAIN = re.compile(r"[^-+.\deE\n]")
+_WORD = re.compile("(?!inf)[a-z]", re.IGNORECASE)
 _SCIENTIFIC = re.compile(r"[1-9][.,](\d+)e\+(\d\d)", re.IGNORECASE)
 _CURRENCY = re.compile(r"^([-+]?)[$€£¥₹] ?| ?[$€£¥₹]$")
 
@@ -30,7 +31,7 @@ def is_missing(text: str) -> bool:
 
 
 def is_number(text: str) -> bool:
-    return bool(_PLAIN.fullmatch(text) or readings(text))
+    return bool(_PLAIN.fullmatch(text) or (not _WORD.match(text) and readings(text)))
 
 
 def readings(text: str) -> dict[str, float]:

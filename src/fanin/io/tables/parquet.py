@@ -1,10 +1,6 @@
-"""Parquet files, through DuckDB. Neither a user's path nor a column's name ever reaches it as SQL."""
+"""Reading Parquet files."""
 
-import contextlib
 import glob
-import shutil
-import tempfile
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,31 +10,22 @@ from fanin.io import limits
 from fanin.io.sources import Source
 from fanin.io.tables.cells import ArrayCells
 from fanin.io.tables.coded import stripped
+from fanin.io.tables.database import database_and_file
 
 MAGIC = b"PAR1"
 _INTEGERS = ("tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger")
-_REALS = ("float", "double", "decimal")
+_FLOATS = ("float", "double")
 _BYTES_PER_CELL = 8
-
-
-@contextlib.contextmanager
-def _database(where: object) -> Iterator[tuple[Any, Path]]:
-    """A connection, and a file of our own naming: DuckDB takes paths for patterns and addresses."""
-    import duckdb
-
-    config: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=config) as database:
-        file = Path(folder, "table.parquet")
-        try:
-            yield database, file
-        except duckdb.Error as error:
-            problem = str(error).splitlines()[0].replace(str(file), str(where))
-            raise ValueError(f"{where}: not a complete and valid Parquet table ({problem})") from None
 
 
 def read_parquet(source: Source) -> ArrayCells:
     """A column of lists of real numbers, all of one length, becomes that many columns."""
-    with _database(source) as (database, file):
+
+    def fault(problem: str, file: Path) -> ValueError:
+        problem = problem.replace(str(file), str(source))
+        return ValueError(f"{source}: not a complete and valid Parquet table ({problem})")
+
+    with database_and_file(fault) as (database, file):
         file.write_bytes(source.read())
         pattern = glob.escape(str(file))
         query = "SELECT sum(num_values), sum(total_uncompressed_size) FROM parquet_metadata(?)"
@@ -69,30 +56,11 @@ def _unstacked(source: Source, name: str, lists: np.ma.MaskedArray) -> list[np.n
 
 
 def _is_vector(kind: Any) -> bool:
-    return kind.id in ("list", "array") and kind.children[0][1].id in _REALS
+    return kind.id in ("list", "array") and kind.children[0][1].id in (*_FLOATS, "decimal")
 
 
 def _cast(column: str, kind: Any) -> str:
     if kind.id in ("list", "array"):
         return f"{column}::DOUBLE[]" if _is_vector(kind) else f"array_to_string({column}::VARCHAR[], '|')"
-    return (
-        f"{column}::{'BIGINT' if kind.id in _INTEGERS else 'DOUBLE' if kind.id in _REALS[:2] else 'VARCHAR'}"
-    )
-
-
-def write_parquet(target: Any, columns: Mapping[str, np.ndarray]) -> None:
-    """Into an open binary file."""
-    import duckdb
-
-    with _database(target.name) as (database, file):
-        database.execute("SET pandas_analyze_sample = 0")
-        database.register("given", {f"c{i}": values for i, values in enumerate(columns.values())})
-        selected = []
-        for position, (name, values) in enumerate(columns.items()):
-            column = duckdb.ColumnExpression(f"c{position}")
-            selected.append(
-                (column.cast(database.dtype("VARCHAR")) if values.dtype == object else column).alias(name)
-            )
-        database.table("given").select(*selected).write_parquet(str(file))
-        with file.open("rb") as written:
-            shutil.copyfileobj(written, target)
+    sql_type = "BIGINT" if kind.id in _INTEGERS else "DOUBLE" if kind.id in _FLOATS else "VARCHAR"
+    return f"{column}::{sql_type}"

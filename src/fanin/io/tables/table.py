@@ -50,6 +50,7 @@ class Table:
         elif layout is None and (advice := why_unreadable(source)):
             raise ValueError(f"{source}: {advice}")
         self.layout = layout or find_layout(source, options.encoding, options.separator, header, is_id)
+        # No method, since a dataset keeps it, and must not keep the cells with it.
         self.locate: Callable[[int], str] = partial(_locate, source, options.encoding, self.layout)
         options.note_columns(lambda name: self.named(name) is not None)
 

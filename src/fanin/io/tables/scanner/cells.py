@@ -72,7 +72,7 @@ class ScannedCells(Cells):
         return Coded(_texts_translating(digits.spelled(distinct), pieces, tables), values, True)
 
     def coded(self, columns: Sequence[int]) -> Coded:
-        tables, width = [TextTable() for _ in self._parts or [None]], self._layout.width
+        tables, width = [TextTable() for _ in range(len(self._parts) or 1)], self._layout.width
 
         def fill(part: int, text: np.ndarray, cells: np.ndarray, out: np.ndarray) -> None:
             if list(columns) != list(range(width)):

@@ -1,32 +1,60 @@
-"""A run's result in words."""
+"""The result of `fanin train`: what `--json` prints, and the same in words."""
 
-from typing import Any
+from __future__ import annotations
 
-_METRICS = {
-    "accuracy": "accuracy",
-    "roc_auc": "ROC-AUC",
-    "average_precision": "average precision",
-    "f1": "micro-F1",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R2",
-}
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
+from fanin.cli import gist
+from fanin.training.metric_names import METRIC_NAMES, metric_text
+from fanin.training.settings import Settings
 
-def metric_name(key: str) -> str:
-    return _METRICS.get(key, key)
+if TYPE_CHECKING:
+    from fanin.training.loop import Run
+    from fanin.training.problem import Problem
 
 
-def metric_text(key: str, value: float) -> str:
-    if key == "accuracy":
-        return f"{value:.1%}"
-    if key in ("rmse", "mae"):
-        return f"{metric_name(key)} {value:,.0f}" if value >= 1000 else f"{metric_name(key)} {value:.4g}"
-    return f"{metric_name(key)} {value:.3f}"
+def result_of(problem: Problem, settings: Settings, finished: Run) -> dict[str, Any]:
+    from fanin.training.defaults import memory_needed
+    from fanin.training.devices import find_device
+
+    scores = {"test": finished.test, "validation": finished.best.validation}
+    embedded = len(problem.features.embedded)
+    return {
+        "task": problem.task,
+        "metric": next(iter(finished.test.metrics)),
+        **{
+            f"{split}_{name}": value
+            for split, score in scores.items()
+            for name, value in (score.metrics | {"loss": score.loss}).items()
+        },
+        "best_epoch": finished.best.number,
+        "epochs_run": finished.history[-1].number,
+        "seconds": finished.seconds,
+        "device": str(find_device(settings.device)),
+        "mode": "sampled" if settings.sampler else "batches" if problem.level == "graph" else "full-graph",
+        "memory_needed": memory_needed(problem, settings),
+        "storage": finished.storage,
+        "graphs": problem.graphs,
+        "nodes": problem.nodes,
+        "edges": problem.edges,
+        "features": problem.features.width - embedded,
+        "embedded": embedded,
+        "classes": len(problem.names) if problem.kind == "classes" else None,
+        "outputs": len(problem.names),
+        "splits": problem.splits,
+        "drawn_splits": problem.drawn_splits,
+        "unlabelled": problem.source.get("unlabelled", False),
+        "detected": problem.source.get("detected", {}),
+        "directed": problem.directed,
+        "weighted": problem.weight_scale is not None and settings.model == "gcn",
+        "settings": asdict(settings),
+        **gist.report(settings, finished),
+    }
 
 
 def describe(result: dict[str, Any]) -> str:
-    """`result` is what `fanin train --json` prints. Other ways to train add lines under "notes"."""
+    """Other ways to train add lines under "notes"."""
     settings, last = result["settings"], result["epochs_run"]
     direction = "directed" if result["directed"] else "counting both directions"
     graph = f"{result['nodes']:,} nodes, {result['edges']:,} edges ({direction}), {_features(result)}"
@@ -98,6 +126,6 @@ def _size(count: int) -> str:
 
 def _scores(result: dict[str, Any], split: str) -> str:
     keys = sorted(
-        (key for key in _METRICS if f"{split}_{key}" in result), key=lambda key: key != result["metric"]
+        (key for key in METRIC_NAMES if f"{split}_{key}" in result), key=lambda key: key != result["metric"]
     )
     return ", ".join(metric_text(key, result[f"{split}_{key}"]) for key in keys)
