@@ -1,6 +1,7 @@
 """Tasks with a label for each node of one graph."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import fanin  # its sampler loads Numba, and so only on first use
 from fanin.graph import Graph
 from fanin.graph.convert import edge_index_of
 from fanin.io import Attributes, Dataset, NodeData, Target
+from fanin.training.first_layer import FirstLayer
 from fanin.training.loop import OnEpoch, Run
 from fanin.training.preparing import prepare
 from fanin.training.problem import Prepared
@@ -23,6 +25,8 @@ from fanin.training.tasks import PreparedTask
 class NodeTask(PreparedTask):
     """One step an epoch, on the whole graph."""
 
+    _first_layer: FirstLayer | None = None
+
     def __init__(
         self, data: Prepared, settings: Settings, device: torch.device | str = "cpu", optimize: bool = False
     ) -> None:
@@ -30,14 +34,21 @@ class NodeTask(PreparedTask):
         if optimize:
             self.graph, data, self.storage = optimized(self.graph, data)
         super().__init__(data, settings, device)
+        if settings.gist is None and settings.sampler is None:
+            self._first_layer = FirstLayer(self.x, self.graph, *self.edge_values.values())
 
     def losses(self, model: nn.Module) -> Iterator[Tensor]:
-        outputs = model(self.x, self.graph, *self.edge_values.values())
+        with self._aggregated(model):
+            outputs = model(self.x, self.graph, *self.edge_values.values())
         yield self.step_loss(outputs.index_select(0, self.rows["train"]), self.y["train"])
 
     def outputs(self, model: nn.Module, split: str) -> Tensor:
-        outputs = self.forward(model, self.x, self.graph, self.edge_values)
+        with self._aggregated(model):
+            outputs = self.forward(model, self.x, self.graph, self.edge_values)
         return outputs.index_select(0, self.rows[split].to(outputs.device))
+
+    def _aggregated(self, model: nn.Module) -> AbstractContextManager[None]:
+        return self._first_layer.aggregated(model) if self._first_layer else nullcontext()
 
 
 class SampledNodeTask(NodeTask):
