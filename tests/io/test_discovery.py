@@ -97,7 +97,7 @@ def test_a_spreadsheet_beside_the_graph_is_not_passed_over_in_silence(tmp_path):
     ("files", "options", "message"),
     [
         ({}, {}, "has no edges.csv"),
-        ({"a/edges.csv": EDGES, "b/edges.csv": EDGES}, {}, "has the folders a, b"),
+        ({"a/edges.csv": EDGES, "b/edges.csv": EDGES}, {}, "one of its folders: a, b"),
         ({"labels.csv": LABELS}, {}, "found no graph among labels.csv"),
         ({"friends.csv": ""}, {}, "friends.csv: the file is empty"),
         (

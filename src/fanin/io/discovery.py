@@ -98,7 +98,7 @@ def _the_graph(
         )
     if listing.folders:
         raise ValueError(
-            f"{listing.label} holds no graph, but has the folders {', '.join(listing.folders[:30])}"
+            f"{listing.label} holds no graph; name one of its folders: {', '.join(listing.folders[:30])}"
         )
     raise FileNotFoundError(f"{listing.label} has no edges.csv, nor any other file of data")
 

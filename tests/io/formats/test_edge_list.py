@@ -183,3 +183,10 @@ def test_a_bad_column_can_be_left_out_as_its_error_says(tmp_path, column, option
     with pytest.raises(ValueError, match=f"line 3: .*--{column}-column none"):
         read_file(tmp_path, text)
     assert read_file(tmp_path, text, **{option: "none"}).num_edges == 2
+
+
+def test_a_table_of_labels_is_a_graph_only_on_request(tmp_path):
+    text = "node,label,split\n0,1,train\n1,0,test\n"
+    with pytest.raises(ValueError, match="looks like labels, not edges"):
+        read_file(tmp_path, text, "labels.csv")
+    assert read_file(tmp_path, text, "labels.csv", source_column=1, target_column=2).num_edges == 2

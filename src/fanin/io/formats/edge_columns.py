@@ -11,6 +11,7 @@ from fanin.io.tables.table import Table
 DIRECTIONS = {"undirected": True, "mutual": True, "directed": False, "": False}
 # Whole numbers from here up are seconds since 1970, not weights.
 _LEAST_TIME = 10**8
+_LABEL_NAMES = ("label", "labels", "class", "y")
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,11 @@ def _ends(table: Table, options: Options, is_konect: bool) -> tuple[int, int, in
         raise ValueError(
             f"{table.source}: no column named {missing!r}; {table.listing()}. "
             f"Name one with --{missing}-column"
+        )
+    if not options.relations and keys[free[0]] in names.USUAL["id"] and keys[free[1]] in _LABEL_NAMES:
+        raise ValueError(
+            f"{table.source}: looks like labels, not edges ({table.listing()}); name the graph's file or "
+            "folder, and this with --labels. If these are edges, pass --source-column and --target-column"
         )
     if len(free) >= 3 and not is_konect and (options.format == "triples" or _are_triples(table, *free[:3])):
         return free[0], free[2], free[1]
