@@ -61,7 +61,8 @@ def _check_words_among_numbers(table: Table, ends: Coded) -> None:
         text, rows = ends.texts[code], np.flatnonzero((ends.codes == code).any(axis=0))
         row, problem = int(rows[0]), f"{text!r} stands among ids that are integers"
         is_at_margin = min(row, ends.codes.shape[1] - 1 - row) < _MARGIN_ROWS
-        may_be_an_id = len(rows) > 1 or is_missing(text) or whole_number(text) is not None
+        is_whole = whole_number(text) is not None or integer_readings(text)
+        may_be_an_id = len(rows) > 1 or is_missing(text) or is_whole
         if not may_be_an_id and (text[0] in "#%" or is_at_margin):
             flag = "--header" if table.has_header else "--no-header"
             raise table.error(row, f"{problem}; remove the row, or pass {flag} to keep it")

@@ -6,6 +6,7 @@ from fanin.graph.optimizer.compiled import compiled
 from fanin.io.tables.scanner.words import GAVE_UP, LINE_FEED, ONES, U, inlined, word_at
 
 _PLUS, _MINUS, _ZERO = map(ord, "+-0")
+_MOST_ABOVE_EIGHT_DIGITS = 2**63 // 10**8 - 1
 _POWERS = 10.0 ** np.arange(23)
 
 
@@ -30,12 +31,16 @@ def integers(text: np.ndarray, cells: np.ndarray, width: int, column: int, out: 
         word = word_at(text, start)
         if not 0 < length <= 19 or (length > 1 and word & U(0xFF) == U(_ZERO)):
             return GAVE_UP
-        first = (length - 1 & 7) + 1
-        value = _eight_digits(word, first)
-        for at in range(start + first, start + length, 8):
-            further = _eight_digits(word_at(text, at), 8)
-            value = GAVE_UP if min(value, further) < 0 or value >= 92233720368 else value * 10**8 + further
-        if value < 0:
+        first, stop = (length - 1 & 7) + 1, start + length
+        value = faults = _eight_digits(word, first)
+        if length > 16:
+            further = _eight_digits(word_at(text, stop - 16), 8)
+            value, faults = value * 10**8 + further, faults | further
+        if length > 8:
+            further = _eight_digits(word_at(text, stop - 8), 8)
+            faults |= further | _MOST_ABOVE_EIGHT_DIGITS - value
+            value = value * 10**8 + further
+        if faults < 0:
             return GAVE_UP
         out[row], largest = value, max(largest, value)
     return largest
