@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Interpreter
 from torch.nn import Module, ModuleDict, ModuleList, ReLU
-from torch.utils._pytree import tree_map
 from torch_geometric.nn import HeteroConv, JumpingKnowledge, MessagePassing
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.nn.to_hetero_transformer import key2str
@@ -136,8 +135,13 @@ def _hooks(conv: Module, views: list[Any]) -> Iterator[tuple[Module, Callable[..
 
 def _features(model: Module, batch: Batch | HeteroBatch) -> Any:
     dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.get_default_dtype())
-    x = tree_map(lambda rows: rows.to(dtype) if rows.dtype.is_floating_point else rows, batch.table_rows())
-    return x if _hands_on_its_input(model) else tree_map(gathered, x)
+    stays_in_table, x = _hands_on_its_input(model), batch.table_rows()
+
+    def prepared(rows: Any) -> Any:
+        rows = rows.to(dtype) if rows.dtype.is_floating_point else rows
+        return rows if stays_in_table else gathered(rows)
+
+    return {kind: prepared(rows) for kind, rows in x.items()} if isinstance(x, dict) else prepared(x)
 
 
 def _hands_on_its_input(model: Module) -> bool:
