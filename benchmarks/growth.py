@@ -20,7 +20,7 @@ from benchmarks import hardware, report, results, sampling_graphs
 from benchmarks.datasets import Dataset
 from benchmarks.worker import resident_bytes, status_bytes
 
-WIDTH, DEGREE, REPEATS = 64, 15, 3
+WIDTH, DEGREE, REPEATS, SECONDS = 64, 15, 3, 1.5
 Step = Callable[[], object]
 
 
@@ -67,8 +67,8 @@ def measure(name: str, small: Path, file: Path) -> tuple[float, int]:
         fanin.empty_cache()
         before = resident_bytes()
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-        step, times = STEPS[name](edge_index, data.nodes), []
-        for _ in range(REPEATS):
+        step, times = STEPS[name](edge_index, data.nodes), list[float]()
+        while len(times) < REPEATS or (given == file and sum(times) < SECONDS):
             start = time.perf_counter()
             step()
             times.append(time.perf_counter() - start)
