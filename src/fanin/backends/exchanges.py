@@ -34,7 +34,8 @@ def exchanged(node: Node, args: Sequence[Tensor], graph: Any) -> Tensor:
         return torch.cat(_both_parts(graph, x, *args[1:]))
     if node.op == "collect":
         total = x[: graph.num_destinations].clone()
-        graph.route.add_back([total], [x[graph.num_destinations :]])
+        graph.route.send_back([total], [x[graph.num_destinations :]])
+        graph.route.wait()
         return total
     (halo,) = graph.route.send([x])
     graph.route.wait()
@@ -165,7 +166,8 @@ class ExchangeLaunch:
                 wholes.append(buffers[number])
             else:
                 wholes.append(self.backend.empty(tuple(x.shape), x.dtype, graph.device).copy_(x))
-        graph.route.add_back([x[:owned] for x in wholes], [x[owned:] for x in wholes])
+        graph.route.send_back([x[:owned] for x in wholes], [x[owned:] for x in wholes])
+        graph.route.wait()
         # Cut in place, since autograd forbids some changes to an output that is a view.
         return [
             x.resize_(full_shape(target, graph)) for x, target in zip(wholes, self.step.targets, strict=True)

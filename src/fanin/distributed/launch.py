@@ -19,12 +19,12 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
-import psutil
 import torch
 import torch.distributed as dist
 
 from fanin.distributed.group import LOOPBACK, enter, fail
 from fanin.distributed.watch import Fault, patience
+from fanin.machine import total_memory
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ def launch(function: Callable[..., T], workers: int, *args: Any) -> T:
 def check_workers(workers: int) -> None:
     if operator.index(workers) < 1:
         raise ValueError(f"workers must be at least 1, not {workers}")
-    if workers * _BYTES_OF_TORCH > psutil.virtual_memory().total:
+    if workers * _BYTES_OF_TORCH > total_memory():
         raise ValueError(f"{workers:,} workers do not fit in this machine's memory, even without data")
 
 

@@ -90,24 +90,27 @@ class Route:
     def __init__(self, team: Team, rows: Tensor, counts: list[int], arriving: list[int]) -> None:
         self.team, self.rows, self.counts, self.arriving = team, rows, counts, arriving
         self._in_flight: list[Any] = []
+        self._additions: list[tuple[Tensor, Tensor]] = []
 
     def send(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Starts one superstep. The results hold the other ranks' rows only after `wait`."""
         return self._start([x.index_select(0, self.rows) for x in tensors], self.counts, self.arriving, "out")
 
-    def add_back(self, totals: Sequence[Tensor], shares: Sequence[Tensor]) -> None:
-        """The reverse superstep: each arrived row's share is added, in place, to the row it came from."""
+    def send_back(self, totals: Sequence[Tensor], shares: Sequence[Tensor]) -> None:
+        """Starts the reverse superstep. `wait` adds each halo row's share to its owner's total, in place."""
         returned = self._start(shares, self.arriving, self.counts, "back")
-        self.wait()
-        for total, rows in zip(totals, returned, strict=True):
+        self._additions = [*zip(totals, returned, strict=True)]
+
+    def wait(self) -> None:
+        """Ends the superstep that is under way, if any."""
+        additions, self._additions = self._additions, []
+        while self._in_flight:
+            self._in_flight.pop().wait()
+        for total, rows in additions:
             # One rank's rows are distinct, so the order of the additions is fixed on a GPU too.
             for at, part in zip(self.rows.split(self.counts), rows.split(self.counts), strict=True):
                 if len(at):
                     total.index_add_(0, at, part.contiguous())
-
-    def wait(self) -> None:
-        while self._in_flight:
-            self._in_flight.pop().wait()
 
     def copied(self, x: Tensor) -> Tensor:
         """The other ranks' rows of `x`, as part of setting up: it counts as no superstep."""
@@ -161,7 +164,8 @@ class _GiveBack(torch.autograd.Function):
     def forward(ctx: Any, route: Route, shares: Tensor, rows: int) -> Tensor:
         ctx.route = route
         total = shares.new_zeros(rows, *shares.shape[1:])
-        route.add_back([total], [shares])
+        route.send_back([total], [shares])
+        route.wait()
         return total
 
     @staticmethod
