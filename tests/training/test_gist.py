@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 
-from fanin.distributed import gist
+from fanin.graph import mapped
 from fanin.training import checkpoints, settings
 from fanin.training import gist as training
 from fanin.training.defaults import choose_settings
@@ -79,10 +79,10 @@ def test_the_checkpoint_loads_into_pyg(data, tmp_path):
 
 
 def test_mapped_weights_and_blocks_give_the_same_run(data, monkeypatch):
-    expected, directories, empty = run(data, epochs=20), [], gist.store.empty
+    expected, directories, empty = run(data, epochs=20), [], mapped.empty
     monkeypatch.setattr(settings, "_WIDEST_WHOLE", 12)
     monkeypatch.setattr(training, "_SHARE_OF_MEMORY", 0)
-    monkeypatch.setattr(gist.store, "empty", lambda *args: directories.append(args[2]) or empty(*args))
+    monkeypatch.setattr(mapped, "empty", lambda *args: directories.append(args[2]) or empty(*args))
     found = run(data, epochs=20)
     torch.testing.assert_close(found.model.state_dict(), expected.model.state_dict(), atol=0, rtol=0)
     assert found.test.loss == pytest.approx(expected.test.loss, rel=1e-5)

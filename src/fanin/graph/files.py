@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import mmap
 import os
-import secrets
 import struct
 import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fanin import atomic
 from fanin.graph.ends import checked_sizes, index_dtype
 from fanin.graph.graph import DESTINATION, SOURCE, Graph
 from fanin.graph.layout import Blocks, Layout, Options
@@ -46,20 +44,8 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
     checksum = zlib.crc32(_PREFIX.pack(MAGIC, VERSION, 0, length, len(text))[_CHECKED_FROM:])
     for part in parts:
         checksum = zlib.crc32(part, checksum)
-
-    path = Path(path).resolve()
-    unfinished = path.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        with unfinished.open("xb") as file:
-            file.writelines([_PREFIX.pack(MAGIC, VERSION, checksum, length, len(text)), *parts])
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        with contextlib.suppress(OSError):  # it may never have been made, for the reason raised above
-            unfinished.unlink()
+    with atomic.writing(path) as file:
+        file.writelines([_PREFIX.pack(MAGIC, VERSION, checksum, length, len(text)), *parts])
 
 
 def load(path: str | os.PathLike[str], is_mapped: bool) -> Graph:

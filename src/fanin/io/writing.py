@@ -1,9 +1,7 @@
 """Writing a table of results."""
 
 import errno
-import os
 import re
-import secrets
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from fanin.atomic import writing
 from fanin.io.options import File
 from fanin.io.tables.coded import as_objects
 from fanin.io.tables.database import database_and_file
@@ -37,22 +36,12 @@ def write_table(path: File, columns: Mapping[str, Any]) -> None:
     if len(shapes := {array.shape for array in arrays.values()}) != 1 or len(min(shapes)) != 1:
         raise ValueError(f"a table needs columns of one length, not of the shapes {sorted(shapes)}")
 
-    target = Path(path).resolve()
-    unfinished = target.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        with unfinished.open("xb") as file, database_and_file(_as_os_error) as (database, scratch):
-            database.execute("SET pandas_analyze_sample = 0")  # columns of objects are text
-            if suffix == ".parquet":
-                _write_parquet(file, arrays, database, scratch)
-            else:
-                _write_text(file, arrays, _SEPARATORS[suffix], database, scratch)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        unfinished.unlink(missing_ok=True)
+    with writing(path) as file, database_and_file(_as_os_error) as (database, scratch):
+        database.execute("SET pandas_analyze_sample = 0")  # columns of objects are text
+        if suffix == ".parquet":
+            _write_parquet(file, arrays, database, scratch)
+        else:
+            _write_text(file, arrays, _SEPARATORS[suffix], database, scratch)
 
 
 def _as_column(values: Any) -> np.ndarray:

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import fanin
-from fanin.distributed.gist import allocate, infer_in_blocks, store, streaming
+from fanin.distributed.gist import allocate, infer_in_blocks, streaming
+from fanin.graph.mapped import empty
 from fanin.nn import models
 from tests.distributed.gist.stacks import EDGES, NODES, STACKS, features, stack
 
@@ -68,4 +69,4 @@ def test_mapped_weights_are_those_of_memory(tmp_path):
 
 def test_a_disk_without_room(tmp_path):
     with pytest.raises(OSError, match="GiB are needed in"):
-        store.empty((1 << 30, 1 << 30), torch.float32, tmp_path)
+        empty((1 << 30, 1 << 30), torch.float32, tmp_path)

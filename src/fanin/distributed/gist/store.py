@@ -6,21 +6,22 @@ from typing import TypeVar
 
 from torch import nn
 
-from fanin.graph.mapped import Directory, check_room, empty
+from fanin.graph import mapped
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def allocate(model: Model, directory: Directory = None) -> Model:
+def allocate(model: Model, directory: mapped.Directory = None) -> Model:
     """Gives a model that was built on the meta device its initial weights, in place, and returns it.
 
     They lie in host memory, or in unnamed files in `directory`, of which the operating system keeps in memory
     as much as it has room for. The files last as long as the model. A seed gives the same weights either way.
     """
     if directory is not None:
-        check_room(directory, sum(parameter.nbytes for parameter in model.parameters()))
+        mapped.check_room(directory, sum(parameter.nbytes for parameter in model.parameters()))
     state = {
-        name: empty(tuple(each.shape), each.dtype, directory) for name, each in model.state_dict().items()
+        name: mapped.empty(tuple(each.shape), each.dtype, directory)
+        for name, each in model.state_dict().items()
     }
     model.load_state_dict(state, assign=True)
     for layer in model.get_submodule("convs").children():

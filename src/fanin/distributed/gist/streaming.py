@@ -15,9 +15,8 @@ import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch import Tensor, nn
 
-from fanin.distributed.gist import store
 from fanin.distributed.gist.anatomy import Anatomy, first_map
-from fanin.graph import Graph, as_graph
+from fanin.graph import Graph, as_graph, mapped
 from fanin.native import memory
 from fanin.nn.acceleration import accelerate
 from fanin.nn.linear import multiply
@@ -33,7 +32,7 @@ def infer_in_blocks(
     edge_weight: Tensor | None = None,
     *,
     max_values: int = 1 << 25,
-    directory: store.Directory = None,
+    directory: mapped.Directory = None,
     device: torch.device | str | None = None,
 ) -> Tensor:
     """What `model(x, graph)` gives in evaluation mode, on the CPU and without gradients.
@@ -59,7 +58,7 @@ def infer_in_blocks(
     blocks = _Blocks(graph, weights, at_least(1, "max_values", max_values))
     for layer, width in zip(anatomy.layers, anatomy.widths[1:], strict=True):
         heads = width.heads if getattr(layer, "concat", True) else 1
-        out = store.empty((x.shape[0], heads, width.units), first_map(layer).weight.dtype, directory)
+        out = mapped.empty((x.shape[0], heads, width.units), first_map(layer).weight.dtype, directory)
         activation = None if layer is anatomy.layers[-1] else getattr(model, "act", torch.relu_)
         step = max(max_values // (max(*x.shape) * width.heads), 1)
         run = blocks.attend(layer, x) if isinstance(layer, pyg.GATConv) else blocks.convolve(layer, x)
