@@ -53,7 +53,7 @@ _HUGE = (
     [Case("GCN", HUGE, 7, "float32", BACKWARD, "Graph"), Case("GAT", HUGE, 7, "float32", FORWARD, "Graph")],
     [
         Case("sum", HUGE, 7, "float32", FORWARD, "aggregate"),
-        Case("SAGE", HUGE, 7, "bfloat16", BACKWARD, "fanin.nn"),
+        Case("SAGE", HUGE, 7, "bfloat16", FORWARD, "fanin.nn"),
     ],
 )
 
