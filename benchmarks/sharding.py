@@ -6,7 +6,7 @@ The ceiling is that of the machine: both ranks run their halves at once, without
 from __future__ import annotations
 
 import itertools
-import math
+import statistics
 import time
 from argparse import ArgumentParser
 from collections.abc import Callable
@@ -22,6 +22,8 @@ from benchmarks.processes import ROOT
 from benchmarks.suite import Record
 from fanin import distributed
 from fanin.nn.pooled import pooled
+
+WARM_UP = 2
 
 
 class Stack(nn.Module):
@@ -81,7 +83,7 @@ def measure(file: Path, method: str, models: list[str], width: int, rounds: int)
     half = fanin.Graph(edges[:, edges[0] < shard.num_nodes], shard.num_nodes)
     x = torch.randn(data.nodes, width)
     inputs = {"shards": (x[shard.nodes], shard), "halves": (x[shard.nodes], half)}
-    wholes = {"plain": (x, plain), "optimised": (x[old_ids], relabeled)}
+    wholes = {"plain": (x, plain)} | ({} if optimized is plain else {"optimised": (x[old_ids], relabeled)})
 
     rows = []
     for name, trains in itertools.product(models, (False, True)):
@@ -93,16 +95,14 @@ def measure(file: Path, method: str, models: list[str], width: int, rounds: int)
             )
         runs = {key: _step(model, *given, trains) for key, given in inputs.items()}
         runs |= {key: None if shard.rank else _step(model, *given, trains) for key, given in wholes.items()}
-        # In runs of their own, since buffers of two sizes would push each other out of the pool.
-        best = dict.fromkeys(runs, math.inf)
-        for key in [*runs, *runs]:
-            fanin.empty_cache()
-            best[key] = min(best[key], *(_seconds(runs[key]) for _ in range(rounds)))
-        alone = min(best[key] for key in wholes)
+        # In turns, so that a slow spell of the machine falls on all alike.
+        times = [{key: _seconds(run) for key, run in runs.items()} for _ in range(WARM_UP + rounds)][WARM_UP:]
+        median = {key: statistics.median(each[key] for each in times) for key in runs}
+        alone = min(median[key] for key in wholes)
         rows.append(
-            {"model": name, "pass": "training" if trains else "forward"}
-            | {f"{key}, ms": 1e3 * seconds for key, seconds in best.items()}
-            | {"efficiency, %": 50 * alone / best["shards"], "ceiling, %": 50 * alone / best["halves"]}
+            {"model": name, "pass": "training" if trains else "forward", "one process, ms": 1e3 * alone}
+            | {f"{key}, ms": 1e3 * median[key] for key in inputs}
+            | {"efficiency, %": 50 * alone / median["shards"], "ceiling, %": 50 * alone / median["halves"]}
         )
     return rows
 
@@ -113,7 +113,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--method", default="metis")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--width", type=int, default=32)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data", metavar="DIR")
     parser.add_argument("--output", type=Path, metavar="FILE", help="JSON")
     options = parser.parse_args(arguments)
