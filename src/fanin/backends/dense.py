@@ -60,7 +60,7 @@ class DenseLaunch:
     def __init__(self, backend: KernelBackend, step: Dense, frees: list[int], dtype: torch.dtype) -> None:
         self.backend, self.value, self.target = backend, step.value, step.target
         self.reused: int | None = None
-        if step.value.op not in ("matmul", "outer"):
+        if not step.is_product:
             self.readers = [reader(step.value, dtype)]
             return
         self.readers = [_matrix_reader(arg, dtype, step.value.attr) for arg in step.value.args[:2]]
@@ -69,8 +69,7 @@ class DenseLaunch:
 
     def _addend_reader(self, step: Dense, frees: list[int], dtype: torch.dtype) -> Reader:
         value, addend = step.value, step.value.args[2]
-        is_bias = addend.domain == SHARED and addend.shape == value.shape[-1:]
-        if not is_bias and (addend.domain, addend.shape) != (value.domain, value.shape):
+        if not step.has_bias and (addend.domain, addend.shape) != (value.domain, value.shape):
             read = reader(addend, dtype)
 
             def read_expanded(graph: Graph, buffers: list[Any], scalars: Sequence[float]) -> Tensor:

@@ -78,6 +78,20 @@ class Block:
             f"br label %{label}.test\n{label}.after:",
         ]
 
+    def runs(self, total: int, length: int) -> Iterator[tuple[Block, Operand, int]]:
+        """Cuts a range into runs. Gives where the code for a run goes, its start and its length."""
+        whole = total - total % length
+        if whole == length:
+            yield self, 0, length
+        elif whole:
+            with self.loop(0, whole, length) as (first, body):
+                yield body, first, length
+        if whole < total:
+            yield self, whole, total - whole
+
+    def divided_up(self, amount: Operand, parts: Operand) -> str:
+        return self.integer("udiv", self.integer("add", amount, self.integer("sub", parts, 1)), parts)
+
     @contextmanager
     def shared_loop(self, counter: str, stop: Operand) -> Iterator[tuple[str, Block]]:
         """A loop whose turns go to whichever thread takes them from the counter."""

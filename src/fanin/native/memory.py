@@ -24,7 +24,7 @@ _HUGE_PAGE = 1 << 21
 _SMALLEST_RECLAIMABLE = 1 << 26  # marking pages as reclaimable costs time, so small buffers go without
 # With no slack, a step whose buffers differ in size would give one up and fault in another every time.
 _MOST_HELD = 1.5
-_KEPT_SCRATCH = 1 << 20
+_KEPT_SCRATCH = 1 << 22
 _local = threading.local()
 # Otherwise a forked child would write into its parent's tensors. Windows has neither the flag nor forks.
 _PRIVATE: dict[str, Any] = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
@@ -113,6 +113,11 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     return torch.frombuffer(lease, dtype=dtype).resize_(shape)
 
 
+def kept_apart(size: int) -> int:
+    """A size in bytes, padded so that two threads' memory shares no pair of cache lines."""
+    return -(-size // 128) * 128 + 128
+
+
 def scratch(size: int) -> torch.Tensor:
     """At least `size` bytes, which are this thread's until it asks again."""
     if size > _KEPT_SCRATCH:
@@ -120,6 +125,14 @@ def scratch(size: int) -> torch.Tensor:
     if not hasattr(_local, "scratch"):
         _local.scratch = torch.empty(_KEPT_SCRATCH, dtype=torch.uint8, device="cpu")
     return _local.scratch
+
+
+class Alive(list[torch.Tensor]):
+    """Tensors that kernels know only by their addresses."""
+
+    def scratch(self, size: int) -> int:
+        self.append(scratch(size))
+        return self[-1].data_ptr()
 
 
 def empty_cache() -> None:

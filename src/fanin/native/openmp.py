@@ -10,7 +10,6 @@ import contextlib
 import ctypes
 import functools
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -18,8 +17,14 @@ import torch
 from fanin.native.code import Function
 from fanin.native.jit import Kernel
 
-# Takes the address of a `void (void *)` function and its argument, and returns once every thread has.
-Region = Callable[[int, int], None]
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
+
+
+class Region:
+    """`call(function, argument, 0, 0)` runs a `void (void *)` function on every thread, and waits for all."""
+
+    def __init__(self, address: int, *kept: Kernel) -> None:
+        self.address, self.call, self._kept = address, _ENTRY(address), kept
 
 
 class _SourceLocation(ctypes.Structure):
@@ -33,22 +38,24 @@ _NOWHERE = _SourceLocation((0, 2, 0, 0), b";fanin;kernel;0;0;;")
 
 def through_gnu_interface(library: ctypes.CDLL) -> Region:
     """LLVM's and Intel's libraries offer it too, except on Windows."""
-    parallel = library["GOMP_parallel"]
-    parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
-    parallel.restype = None
-    return lambda function, argument: parallel(function, argument, 0, 0)
+    return Region(_address(library, "GOMP_parallel"))
 
 
 def through_intel_interface(library: ctypes.CDLL) -> Region:
-    fork = library["__kmpc_fork_call"]
-    fork.argtypes = [ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p]  # the rest is variadic
-    fork.restype = None
+    fork, location = _address(library, "__kmpc_fork_call"), ctypes.addressof(_NOWHERE)
     code = Function("ptr %thread, ptr %member, ptr %function, ptr %words")
     code.do("call void %function(ptr %words)")
-    task, location = Kernel(code), ctypes.addressof(_NOWHERE)
-    return lambda function, argument: fork(
-        location, 2, task.address, ctypes.c_void_p(function), ctypes.c_void_p(argument)
+    task, code = Kernel(code), Function("ptr %function, ptr %words, i32 %threads, i32 %flags")
+    start, place, member = (code.let(f"inttoptr i64 {at} to ptr") for at in (fork, location, task.address))
+    code.do(
+        f"call void (ptr, i32, ptr, ...) {start}(ptr {place}, i32 2, ptr {member}, ptr %function, ptr %words)"
     )
+    entry = Kernel(code)
+    return Region(entry.address, entry, task)
+
+
+def _address(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
 
 
 def _places() -> list[str | None]:

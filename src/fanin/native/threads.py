@@ -10,6 +10,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 
@@ -21,6 +22,15 @@ from fanin.native.jit import Kernel
 _TICKET, _TEAM, _JOBS = -3, -2, -1
 _SPACING = 16
 _forked = False
+
+
+class Call(NamedTuple):
+    """The arguments of `run`."""
+
+    kernel: Kernel
+    words: Sequence[int]
+    jobs: int = 1
+    team: int = 1
 
 
 def _after_fork() -> None:
@@ -43,22 +53,35 @@ def team_for(jobs: int) -> int:
     return 1 if jobs <= 1 else min(torch.get_num_threads(), jobs)
 
 
+def region() -> openmp.Region | None:
+    return None if _forked else openmp.region()
+
+
 @functools.lru_cache(maxsize=1024)
 def _block_format(team: int, words: int) -> struct.Struct:
     return struct.Struct(f"{8 * _SPACING * team}x{words - _TICKET}q")
 
 
+def block_of(words: Sequence[int], jobs: int, team: int) -> tuple[array[int], int]:
+    """What a team's threads share, and the position in it of the kernel's own words."""
+    return array("q", _block_format(team, len(words)).pack(0, team, jobs, *words)), _SPACING * team - _TICKET
+
+
 def run(kernel: Kernel, words: Sequence[int], jobs: int = 1, team: int | None = None) -> None:
     """Calls `kernel(words)` on a team of threads at once. They share the jobs through `job_loop`."""
     team = team or team_for(jobs)
-    block = array("q", _block_format(team, len(words)).pack(0, team, jobs, *words))
-    address = block.buffer_info()[0] + 8 * (_SPACING * team - _TICKET)
+    block, position = block_of(words, jobs, team)
+    address = block.buffer_info()[0] + 8 * position
     if team == 1:
         kernel.call(address)
-    elif not _forked and (region := openmp.region()) is not None:
-        region(kernel.address, address)
+    elif (parallel := region()) is not None:
+        parallel.call(kernel.address, address, 0, 0)
     else:
         _run_in_pool(kernel, address, team)
+
+
+def job_count(code: Function) -> str:
+    return code.word(_JOBS)
 
 
 def thread_number(code: Function) -> str:

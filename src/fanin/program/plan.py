@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 
 from fanin.lazy import lazy
-from fanin.program.ir import EDGE, SOURCE, Node
+from fanin.program.ir import EDGE, SHARED, SOURCE, Node
 from fanin.program.walk import in_order
 
 # A value, and the buffer that it goes to.
@@ -92,6 +92,15 @@ class Dense:
     @property
     def targets(self) -> list[Node]:
         return [self.target]
+
+    @property
+    def is_product(self) -> bool:
+        return self.value.op in ("matmul", "outer")
+
+    @property
+    def has_bias(self) -> bool:
+        """Whether a product adds one row to all of its own."""
+        return any((x.domain, x.shape) == (SHARED, self.value.shape[-1:]) for x in self.value.args[2:])
 
     @lazy
     def nodes(self) -> list[Node]:

@@ -12,6 +12,7 @@ from tests.reference import assert_same_as_plain, random_edges
 
 
 def always_group(monkeypatch):
+    monkeypatch.setattr(tuning, "MANY_EDGES", 0)
     monkeypatch.setattr(tuning, "for_edges", lambda variant, *context: variant._replace(groups_edges=True))
 
 

@@ -11,7 +11,9 @@ import fanin
 from fanin.backends.llvm import LlvmBackend
 from fanin.backends.llvm.arguments import Variant
 from fanin.backends.llvm.kernel import generate
+from fanin.backends.plans import plan_of
 from fanin.native import jit
+from fanin.program.plan import Sweep
 from fanin.program.tracing import events
 from tests.backends import examples
 from tests.backends.programs import random_case
@@ -27,9 +29,9 @@ class Watched(LlvmBackend):
         super().__init__(target)
         self.sweeps = []
 
-    def compile(self, sweep):
-        self.sweeps.append(sweep)
-        return super().compile(sweep)
+    def run(self, program, *given):
+        self.sweeps += [step for step in plan_of(program).steps if isinstance(step, Sweep)]
+        return super().run(program, *given)
 
 
 @pytest.fixture(params=X86)

@@ -1,6 +1,6 @@
-from fanin.backends.llvm.launch import SweepLaunch
+from fanin.backends.llvm.launch import _Shares
 
 
 def variants_run(graph):
     """The variant of each kernel that has run on the graph."""
-    return [shares.variant for key, shares in graph._derived.items() if isinstance(key[0], SweepLaunch)]
+    return [each.variant for each in graph._derived.values() if isinstance(each, _Shares)]

@@ -44,7 +44,7 @@ class _Generator(Frame):
         return code
 
     def _first_row(self, block: Block, job: str) -> str:
-        row = block.integer("add", block.integer("mul", job, self.word(Word.WORK_PER_JOB)), self.lanes - 1)
+        row = block.integer("add", self._work_before(block, job), self.lanes - 1)
         return block.integer("smin", block.integer("and", row, -self.lanes), self.word(Word.STOP_ROW))
 
     def _rows(self, block: Block, row: str, totals: list[list[Variable]]) -> None:

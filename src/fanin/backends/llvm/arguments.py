@@ -14,14 +14,16 @@ from fanin.native.jit import Target
 from fanin.program.ir import SHARED, Node
 from fanin.program.plan import Sweep
 
+# When work is shared out, starting a row costs as much as this many edges.
+ROW_COST = 4
+
 
 class Word(enum.IntEnum):
     """A kernel's first arguments. The scalars follow, then each buffer's address and row stride in bytes."""
 
     STAGE = 0
     HUB_TABLE = enum.auto()
-    FIRST_HUB_TOTAL = enum.auto()
-    WORK_PER_JOB = enum.auto()
+    JOBS = enum.auto()
     ROWS = enum.auto()
     EDGES = enum.auto()
     POINTERS = enum.auto()
@@ -115,6 +117,13 @@ class Frame:
     def _start(self, block: Block, number: int, index: Operand, stride: int = 0) -> str:
         word = len(Word) + len(self.sweep.scalars) + 2 * number
         return block.offset(self.word(word, "ptr"), index, stride or self.word(word + 1))
+
+    def _work_before(self, block: Block, job: Operand) -> str:
+        """In rows, or with loops over edges, in edges."""
+        work = self.word(Word.ROWS)
+        if self.sweep.phases:
+            work = block.integer("add", block.integer("mul", work, ROW_COST), self.word(Word.EDGES))
+        return block.integer("mul", job, block.divided_up(work, self.word(Word.JOBS)))
 
     def _scalar(self, node: Node) -> str:
         return self.word(len(Word) + self.sweep.scalars.index(node), "double")

@@ -9,14 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fanin.backends.buffers import in_memory, with_plain_rows
 from fanin.backends.llvm import products, tuning, wide_products
 from fanin.backends.llvm.arguments import reductions_of
-from fanin.backends.llvm.launch import SweepLaunch
+from fanin.backends.llvm.launch import SweepLaunch, whole_launch
 from fanin.backends.llvm.parts import parts_of
+from fanin.backends.llvm.product_steps import Shape
+from fanin.backends.llvm.scripting import bounds_of, script_of
 from fanin.backends.llvm.staging import staged
 from fanin.backends.plans import KernelBackend, Launch
 from fanin.graph import Graph
-from fanin.native import jit, memory
+from fanin.native import jit, memory, threads
 from fanin.program.plan import Sweep
 from fanin.program.program import Program
 
@@ -49,22 +52,53 @@ class LlvmBackend(KernelBackend):
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
         return memory.empty(shape, dtype)
 
+    def run(
+        self, program: Program, graph: Graph, inputs: Sequence[Tensor], scalars: Sequence[float]
+    ) -> list[Tensor]:
+        if (bounds := bounds_of(graph)) is not None:
+            if (script := program.compiled.get((self, bounds), False)) is False:
+                script = program.compiled[self, bounds] = script_of(self, program, bounds, self.target)
+            if script is not None and (outputs := script.run(graph, inputs, scalars)) is not None:
+                return outputs  # type: ignore[no-any-return]
+        return super().run(program, graph, inputs, scalars)
+
     def rows_by_matrix(self, left: Tensor, right: Tensor, addend: Tensor | None, out: Tensor) -> None:
-        if products.is_suited(left, right, self.target):
-            products.rows_by_matrix(left, right, addend, out, self.target)
+        shape = Shape(left.shape[1], right.shape[1], left.dtype, self.target)
+        if products.is_suited(shape, left.shape[0]):
+            right = in_memory(right)
+            right = right if products.matrix_of(right) else right.contiguous()
+            addends = [] if addend is None else [_by_rows(addend)]
+            _multiply(products.rows_by_matrix, shape, left.shape[0], [_by_rows(left), right, *addends], out)
         elif wide_products.is_suited(left, right, self.target):
             wide_products.multiply(left, right, addend, out, self.target)
         else:
             super().rows_by_matrix(left, right, addend, out)
 
     def sum_over_rows(self, left: Tensor, right: Tensor, out: Tensor) -> None:
-        is_tiled = wide_products.is_suited(left.t(), right, self.target)
-        if products.is_suited(left, right, self.target) and not (is_tiled and out.numel() >= _SMALLEST_TILED):
-            products.sum_over_rows(left, right, out, self.target)
-        elif is_tiled:
+        shape = Shape(left.shape[1], right.shape[1], left.dtype, self.target)
+        is_suited = products.is_suited(shape, left.shape[0])
+        if (not is_suited or out.numel() >= _SMALLEST_TILED) and wide_products.is_suited(
+            left.t(), right, self.target
+        ):
             wide_products.multiply(left.t(), right, None, out, self.target)
+        elif is_suited:
+            _multiply(products.sum_over_rows, shape, left.shape[0], [_by_rows(left), _by_rows(right)], out)
         else:
             super().sum_over_rows(left, right, out)
+
+
+def _by_rows(matrix: Tensor) -> Tensor:
+    return with_plain_rows(matrix, matrix.shape[1])[0]
+
+
+def _multiply(
+    write: Callable[..., list[threads.Call]], shape: Shape, rows: int, operands: list[Tensor], out: Tensor
+) -> None:
+    alive, matrices = memory.Alive(), list(map(products.matrix_of, operands))
+    for call in write(
+        shape, products.Rows(rows, rows), matrices, out.data_ptr(), alive.scratch, torch.get_num_threads()
+    ):
+        threads.run(*call)
 
 
 def _in_turn(sweep: Sweep, launches: Sequence[Launch]) -> Launch:
@@ -86,7 +120,7 @@ def _either(suits: Callable[[Graph], bool], special: Launch, usual: Launch) -> L
 
 
 def _in_parts(sweep: Sweep, target: jit.Target) -> Launch:
-    whole = SweepLaunch(sweep, target)
+    whole = whole_launch(sweep, target)
     if (parts := parts_of(sweep, target)) is None:
         return whole
     launches = [SweepLaunch(parts.edges, target)] if parts.edges else []

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from fanin.backends.llvm.arguments import Variant, Word
+from fanin.backends.llvm.arguments import ROW_COST, Variant, Word
 from fanin.backends.llvm.edge_loops import Accumulator, EdgeLoops, Span
 from fanin.backends.llvm.layout import Tiling, choose_tiling
 from fanin.backends.llvm.values import Place, Values
@@ -18,8 +18,6 @@ from fanin.native.code import Block, Function, Operand
 from fanin.native.jit import Target
 from fanin.program.plan import Phase, Sweep
 
-# When work is shared out, starting a row costs as much as this many edges.
-ROW_COST = 4
 _ROWS_AHEAD = 4
 
 
@@ -54,7 +52,7 @@ class Generator(EdgeLoops):
 
     def _first_row(self, block: Block, job: Operand) -> str:
         """The first row with at least this job's share of the work before it."""
-        work, rows = block.integer("mul", job, self.word(Word.WORK_PER_JOB)), self.word(Word.ROWS)
+        work, rows = self._work_before(block, job), self.word(Word.ROWS)
         if not self.sweep.phases:
             return block.integer("smin", work, rows)
         low, high = self.code.variable("i64"), self.code.variable("i64")
@@ -80,7 +78,7 @@ class Generator(EdgeLoops):
     def _chunk(self, block: Block, job: str) -> None:
         if self.variant.panel:
             # Every job of one panel comes before the next panel's, so that a core loads each panel once.
-            jobs = self.word(Word.FIRST_HUB_TOTAL)
+            jobs = self.word(Word.JOBS)
             wanted = block.integer("mul", block.integer("udiv", job, jobs), self.tiling.step)
             job = block.integer("urem", job, jobs)
         first, last = self._first_row(block, job), self._first_row(block, block.integer("add", job, 1))
@@ -118,15 +116,7 @@ class Generator(EdgeLoops):
 
     def _each_tile(self, block: Block) -> Iterator[tuple[Block, Operand, int]]:
         """Where a tile's code goes, its first group and its number of groups."""
-        groups, step = self.tiling.groups, self.tiling.step
-        whole = groups - groups % step
-        if whole == step:
-            yield block, 0, step
-        else:
-            with block.loop(0, whole, step) as (first, body):
-                yield body, first, step
-        if whole < groups:
-            yield block, whole, groups - whole
+        return block.runs(self.tiling.groups, self.tiling.step)
 
     def _values(self, block: Block, span: Span, first: Operand, groups: int) -> Values:
         tile = Place(block, self.shared.locate)
@@ -165,9 +155,7 @@ class Generator(EdgeLoops):
                 row = row._replace(streamed_bytes=math.gcd(value.size, step) * row.dtype.itemsize)
             values.store(value, values.near, row, block)
         for value, buffer in self.sweep.totals:
-            line = block.integer(
-                "add", span.job, self.word(Word.FIRST_HUB_TOTAL) if self.variant.for_hubs else 0
-            )
+            line = block.integer("add", span.job, self.word(Word.JOBS) if self.variant.for_hubs else 0)
             row = values.tile_of(value, self._row(block, buffer, line), block)
             for positions, offset, count in values.pieces(value):
                 so_far = row.load(block, offset, count, len(positions), self.element)

@@ -17,6 +17,7 @@ ELEMENTS = {
     torch.float16: "half",
     torch.bfloat16: "i16",
     torch.bool: "i8",
+    torch.int16: "i16",
     torch.int32: "i32",
     torch.int64: "i64",
 }
@@ -85,6 +86,9 @@ class Lanes:
 
     def convert(self, operation: str, element: str) -> Lanes:
         return self._new(f"{operation} {self} to <{self.width} x {element}>", element)
+
+    def as_bits_of(self, element: str, width: int) -> Lanes:
+        return Lanes(self.block, element, width, self.block.let(f"bitcast {self} to <{width} x {element}>"))
 
     def intrinsic(self, name: str, *others: Lanes | float) -> Lanes:
         arguments = [(self.type, value.name) for value in (self, *map(self.alike, others))]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
-import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,18 +14,18 @@ from torch import Tensor
 from fanin.backends.buffers import in_panels, with_plain_rows
 from fanin.backends.compressed import blocks_for, is_safe_to_subtract
 from fanin.backends.exchanges import Joined
-from fanin.backends.llvm import tuning
+from fanin.backends.llvm import totals, tuning
 from fanin.backends.llvm.across_rows import generate_across_rows
-from fanin.backends.llvm.arguments import Variant, Word, reductions_of, scratch_width
+from fanin.backends.llvm.arguments import ROW_COST, Variant, Word, reductions_of, scratch_width
 from fanin.backends.llvm.block_kernel import BLOCK_WORDS, generate_for_blocks, panel_for, slot_bytes
-from fanin.backends.llvm.kernel import ROW_COST, generate, tiling_of
+from fanin.backends.llvm.kernel import generate, tiling_of
+from fanin.backends.llvm.script import Script, Unscriptable, scalar_word
 from fanin.backends.llvm.storage import CACHE_LINE, SMALLEST_STREAMED
-from fanin.backends.llvm.totals import add_lines
 from fanin.graph import Graph
 from fanin.graph.layout import Blocks
-from fanin.graph.rows import Hubs, Rows
+from fanin.graph.rows import Hubs, Rows, hub_degree
 from fanin.native import jit, memory, threads
-from fanin.program.ir import SHARED, SOURCE, Node
+from fanin.program.ir import EDGE, SHARED, SOURCE, Node
 from fanin.program.plan import Sweep
 
 # A job is worth handing to another thread from about this many vector operations.
@@ -33,9 +33,32 @@ _SMALLEST_JOB = 1 << 13
 _JOBS_PER_THREAD, _JOBS_WITH_TOTALS = 16, 128
 
 
-def _kept_apart(size: int) -> int:
-    """A size in bytes, padded so that two threads' memory shares no pair of cache lines."""
-    return -(-size // 128) * 128 + 128
+def _graph_words(sweep: Sweep) -> dict[Word, Callable[[Graph], int]]:
+    """How to read each word that a plain kernel takes from its graph."""
+    side = sweep.side
+    words: dict[Word, Callable[[Graph], int]] = dict.fromkeys(
+        (Word.ROWS, Word.STOP_ROW), lambda graph: graph._sizes[side]
+    )
+    if sweep.phases:
+        words[Word.EDGES] = lambda graph: graph._swept_rows(side).num_edges
+        words[Word.HUB_DEGREE] = lambda graph: graph._swept_rows(side).hub_degree
+        words[Word.POINTERS] = lambda graph: graph._swept_rows(side).pointers.data_ptr()
+        words[Word.NEIGHBORS] = lambda graph: graph._swept_rows(side).neighbors.data_ptr()
+        if sweep.needs_edge_ids:
+            words[Word.EDGE_IDS] = lambda graph: graph._swept_rows(side).edge_ids.data_ptr()
+        if sweep.needs_positions:
+            words[Word.POSITIONS] = lambda graph: graph._destination_positions().data_ptr()
+    return words
+
+
+def _degree_address(side: int, graph: Graph) -> int:
+    return graph._degree(side).data_ptr()
+
+
+def _refuse_hubs(side: int, graph: Graph) -> int:
+    if graph._swept_rows(side).hubs:
+        raise Unscriptable
+    return 0
 
 
 class _Shares(NamedTuple):
@@ -57,7 +80,7 @@ class SweepLaunch:
         self.kernels: dict[Variant, jit.Kernel] = {}
         self.scratch_per_edge = scratch_width(sweep) * sweep.dtype.itemsize
         self.totals = [buffer for _, buffer in sweep.totals]
-        sizes = (_kept_apart(node.size * sweep.dtype.itemsize) for node in self.totals)
+        sizes = (memory.kept_apart(node.size * sweep.dtype.itemsize) for node in self.totals)
         self.total_offsets = [0, *itertools.accumulate(sizes)]
         self.stored = [buffer for buffer in sweep.targets if buffer.domain != SHARED]
         self.widest_write = max((node.size * node.attr.dtype.itemsize for _, node in sweep.writes), default=0)
@@ -71,36 +94,90 @@ class SweepLaunch:
             self.kernels[variant] = jit.Kernel(write(self.sweep, variant, self.target), self.target)
         return self.kernels[variant]
 
+    def _divide(self, words: list[int], rows: int, edges: int, longest_row: int, available: int) -> int:
+        """The number of jobs. It goes into the words, with the scratch that each thread needs."""
+        if self.scratch_per_edge:
+            words[Word.SCRATCH_PER_THREAD] = memory.kept_apart(
+                min(longest_row, hub_degree(edges)) * self.scratch_per_edge
+            )
+        work = rows * ROW_COST + edges if self.sweep.phases else rows
+        # Only a total depends on where the jobs begin, so only then must they ignore the thread count.
+        most = _JOBS_WITH_TOTALS if self.totals else _JOBS_PER_THREAD * available
+        words[Word.JOBS] = min(work * self.cost // _SMALLEST_JOB or 1, most)
+        return words[Word.JOBS]
+
+    def _place_scratch(self, words: list[int], lines: int, team: int, allocate: Callable[[int], int]) -> int:
+        """Each job adds to lines of its own, one for each total. The threads' scratch follows them."""
+        line_bytes = lines * self.total_offsets[-1]
+        if not line_bytes and not words[Word.SCRATCH_PER_THREAD]:
+            return 0
+        start = allocate(line_bytes + team * words[Word.SCRATCH_PER_THREAD])
+        words[Word.SCRATCH] = start + line_bytes
+        return start
+
+    def _total_words(self, start: int) -> list[int]:
+        return [
+            word for offset in self.total_offsets[:-1] for word in (start + offset, self.total_offsets[-1])
+        ]
+
+    def _adding(self, start: int, lines: int, outs: list[int]) -> list[threads.Call]:
+        return [
+            totals.adding(
+                start + offset,
+                lines,
+                self.total_offsets[-1],
+                out,
+                (1, node.size),
+                node.attr.dtype,
+                self.target,
+                1,
+            )
+            for node, offset, out in zip(self.totals, self.total_offsets, outs, strict=False)
+        ]
+
+    def add_to(self, script: Script) -> None:
+        sweep, (rows, index_dtype, available), words = self.sweep, script.bounds, [0] * len(Word)
+        if sweep.phases and rows[EDGE] > hub_degree(0):
+            script.from_graph(("hubs", sweep.side), functools.partial(_refuse_hubs, sweep.side))
+        for word, read in _graph_words(sweep).items():
+            words[word] = script.from_graph((word.name, sweep.side), read)
+        jobs = self._divide(words, rows[sweep.side], rows[EDGE], rows[EDGE], available)
+        start = self._place_scratch(words, jobs, team := min(available, jobs), script.scratch)
+        words += map(script.scalar, sweep.scalars)
+        for node in (*sweep.reads, *self.stored):
+            if node.op == "degree":
+                address = script.from_graph(node, functools.partial(_degree_address, node.attr))
+                words += (address, index_dtype.itemsize)
+            else:
+                words += (
+                    script.address(node),
+                    0 if node.domain == SHARED else node.size * node.attr.dtype.itemsize,
+                )
+        if self.totals:
+            script.calls.append(totals.clearing(start, jobs * self.total_offsets[-1]))
+        script.calls.append(
+            threads.Call(self._kernel(Variant(index_dtype)), words + self._total_words(start), jobs, team)
+        )
+        script.calls += self._adding(start, jobs, list(map(script.address, self.totals)))
+
     def _share_out(self, graph: Graph, available: int, blocks: Blocks | None) -> _Shares:
-        sweep, words, hubs, rows = self.sweep, [0] * len(Word), None, None
-        words[Word.ROWS] = words[Word.STOP_ROW] = work = graph.sizes[sweep.side]
-        variant = Variant(graph._ends.dtype, streams=work * self.widest_write >= SMALLEST_STREAMED)
+        sweep, words, count = self.sweep, [0] * len(Word), graph.sizes[self.sweep.side]
+        variant = Variant(graph._ends.dtype, streams=count * self.widest_write >= SMALLEST_STREAMED)
         if self.across_rows:
             variant = Variant(graph._ends.dtype, across_rows=True, is_gapless=True)
         if blocks is not None:
             return self._share_blocks(graph, available, blocks, variant)
-        if sweep.phases:
-            rows = graph._swept_rows(sweep.side)
+        for word, read in _graph_words(sweep).items():
+            words[word] = read(graph)
+        if rows := graph._swept_rows(sweep.side) if sweep.phases else None:
             if rows.vertices is not None:
                 variant, words[Word.VERTICES] = variant._replace(is_ordered=True), rows.vertices.data_ptr()
             variant = tuning.for_edges(variant, sweep, graph, self.target)
-            hubs, work = rows.hubs, work * ROW_COST + rows.num_edges
-            words[Word.EDGES], words[Word.HUB_DEGREE] = rows.num_edges, rows.hub_degree
-            words[Word.POINTERS], words[Word.NEIGHBORS] = rows.pointers.data_ptr(), rows.neighbors.data_ptr()
-            if sweep.needs_edge_ids:
-                words[Word.EDGE_IDS] = rows.edge_ids.data_ptr()
-            if sweep.needs_positions:
-                words[Word.POSITIONS] = graph._destination_positions().data_ptr()
-            if self.scratch_per_edge:
-                size = min(rows.longest, rows.hub_degree) * self.scratch_per_edge
-                words[Word.SCRATCH_PER_THREAD] = _kept_apart(size)
-        # Only a total depends on where the jobs begin, so only then must they ignore the thread count.
-        most = _JOBS_WITH_TOTALS if self.totals else _JOBS_PER_THREAD * available
-        words[Word.FIRST_HUB_TOTAL] = jobs = min(work * self.cost // _SMALLEST_JOB or 1, most)
-        words[Word.WORK_PER_JOB] = -(-work // jobs)
+        jobs = self._divide(words, count, words[Word.EDGES], rows.longest if rows else 0, available)
         if variant.panel:
             words[Word.FAR_ROWS] = graph.sizes[1 - sweep.side]
             jobs *= tiling_of(sweep, variant, self.target).tiles
+        hubs = rows.hubs if rows else None
         return _Shares(self._kernel(variant), variant, words, jobs, min(available, jobs), hubs, rows)
 
     def _share_blocks(self, graph: Graph, available: int, blocks: Blocks, variant: Variant) -> _Shares:
@@ -116,8 +193,8 @@ class SweepLaunch:
         )
         for word, array in zip(BLOCK_WORDS, blocks.arrays, strict=True):
             words[word] = array.data_ptr()
-        words[Word.EDGES], words[Word.FIRST_HUB_TOTAL] = len(blocks.sources), blocks.count
-        words[Word.SCRATCH_PER_THREAD] = _kept_apart(
+        words[Word.EDGES], words[Word.JOBS] = len(blocks.sources), blocks.count
+        words[Word.SCRATCH_PER_THREAD] = memory.kept_apart(
             blocks.most_slots * slot_bytes(sweep, variant, self.target)
         )
         rows = graph._swept_rows(sweep.side) if blocks.rows < graph.sizes[sweep.side] else None
@@ -134,18 +211,12 @@ class SweepLaunch:
         if shares.subtracts and not is_safe_to_subtract(sweep, buffers):
             shares = self._share_out(graph, available, None)
         words = shares.words.copy()
-        alive = []
+        alive = memory.Alive()
         halos: dict[Node, Tensor] = {}
-        # Each job adds to lines of its own, one for each total. The threads' scratch follows them.
-        lines = words[Word.FIRST_HUB_TOTAL] + (len(shares.hubs.rows) if shares.hubs else 0)
-        line_bytes = lines * self.total_offsets[-1]
-        if line_bytes or words[Word.SCRATCH_PER_THREAD]:
-            alive.append(memory.scratch(line_bytes + shares.team * words[Word.SCRATCH_PER_THREAD]))
-            scratch = alive[0].data_ptr()
-            words[Word.SCRATCH] = scratch + line_bytes
-            ctypes.memset(scratch, 0, line_bytes)
+        lines = words[Word.JOBS] + (len(shares.hubs.rows) if shares.hubs else 0)
+        start = self._place_scratch(words, lines, shares.team, alive.scratch)
         for node in sweep.scalars:
-            words.extend(struct.unpack("q", struct.pack("d", scalars[node.attr])))
+            words.append(scalar_word(scalars[node.attr]))
         for node in sweep.reads:
             if node.op == "degree":
                 tensor = graph._degree(node.attr)
@@ -164,8 +235,9 @@ class SweepLaunch:
             number, dtype = node.attr[:2]
             tensor = buffers[number] = memory.empty((sizes[node.domain], *node.shape), dtype)
             words += [tensor.data_ptr(), node.size * dtype.itemsize]
-        for offset in self.total_offsets[:-1]:
-            words += [scratch + offset, self.total_offsets[-1]]
+        if self.totals:
+            words += self._total_words(start)
+            ctypes.memset(start, 0, lines * self.total_offsets[-1])
 
         if halos:
             alive += self._run_with_halos(graph, shares, words, halos)
@@ -174,9 +246,13 @@ class SweepLaunch:
         if shares.hubs and shares.rows:
             words[Word.NEIGHBORS], words[Word.EDGES] = shares.rows.neighbors.data_ptr(), graph.num_edges
             self._run_hubs(shares.hubs, Variant(graph._ends.dtype, for_hubs=True, joined=tuple(halos)), words)
-        for node, offset in zip(self.totals, self.total_offsets, strict=False):
-            total = buffers[node.attr.number] = memory.empty(node.shape, sweep.dtype)
-            add_lines(scratch + offset, lines, self.total_offsets[-1], total)
+        if self.totals:
+            for node in self.totals:
+                buffers[node.attr.number] = memory.empty(node.shape, node.attr.dtype)
+            for call in self._adding(
+                start, lines, [buffers[node.attr.number].data_ptr() for node in self.totals]
+            ):
+                threads.run(*call)
 
     def _run_with_halos(
         self, graph: Any, shares: _Shares, words: list[int], halos: dict[Node, Tensor]
@@ -205,3 +281,8 @@ class SweepLaunch:
             table = hubs.pieces if stage < len(sweep.phases) else hubs.rows
             words[Word.STAGE], words[Word.HUB_TABLE] = stage, table.data_ptr()
             threads.run(self._kernel(variant), words, len(table))
+
+
+@functools.lru_cache(maxsize=1024)
+def whole_launch(sweep: Sweep, target: jit.Target) -> SweepLaunch:
+    return SweepLaunch(sweep, target)

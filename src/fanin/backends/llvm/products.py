@@ -7,85 +7,100 @@ thread count.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fanin.backends.buffers import in_memory, with_plain_rows
-from fanin.backends.llvm.product_kernel import ROWS_PER_BLOCK, Generator, Shape
+from fanin.backends.llvm import totals
+from fanin.backends.llvm.product_kernel import STEPS_PER_BLOCK, RowsByMatrix, SumOverRows
+from fanin.backends.llvm.product_steps import Shape
 from fanin.backends.llvm.storage import SMALLEST_STREAMED
-from fanin.backends.llvm.totals import add_lines
-from fanin.native import jit, memory, threads
+from fanin.native import jit, threads
 
 _LARGEST_MATRIX, _DEEPEST = 1 << 21, 4096
-_SMALLEST_PRODUCT = 1 << 18  # multiplications; under this, compiling and launching cost more than they save
+_SMALLEST_PRODUCT = (
+    1 << 18
+)  # multiplications; under this, starting a kernel from Python costs more than it saves
 _MULTIPLICATIONS_PER_JOB = 1 << 20
-_WHOLE_BLOCKS = 24  # rows; a multiple of either height of a block
 _MOST_PARTIAL_MATRICES, _LARGEST_PARTIALS = 32, 1 << 23
 
 
-@functools.lru_cache(maxsize=256)
-def _rows_by_matrix_kernel(
-    width: int, dtype: torch.dtype, target: jit.Target, has_addend: bool, streams: bool
-) -> jit.Kernel:
-    generator = Generator(Shape(width, dtype, target))
-    generator.rows_by_matrix(has_addend, streams)
-    return jit.Kernel(generator.code, target)
+class Matrix(NamedTuple):
+    """The values of a row lie together, or if it is turned those of a column. The stride is in bytes."""
+
+    address: int
+    stride: int
+    is_turned: bool = False
+
+
+def matrix_of(tensor: Tensor) -> Matrix | None:
+    (rows, columns), (down, across) = tensor.shape, tensor.stride()
+    if across == 1 or columns == 1:
+        return Matrix(tensor.data_ptr(), down * tensor.itemsize if rows > 1 else 0)
+    return Matrix(tensor.data_ptr(), across * tensor.itemsize, is_turned=True) if down == 1 else None
+
+
+class Rows(NamedTuple):
+    """How many there are, and the number for which the work is divided."""
+
+    actual: int
+    most: int
+
+
+def is_quicker(shape: Shape) -> bool:
+    """Elsewhere torch does better: it has matrix units on Intel's recent servers and Apple's processors."""
+    has_matrix_unit = shape.dtype == torch.bfloat16 and shape.target.has("amx-bf16")
+    fits = shape.depth * shape.width <= _LARGEST_MATRIX and shape.depth <= _DEEPEST
+    return fits and shape.target.vector_bytes >= 32 and not has_matrix_unit
+
+
+def is_small(shape: Shape, rows: int) -> bool:
+    return rows * shape.depth * shape.width < _SMALLEST_PRODUCT
+
+
+def is_suited(shape: Shape, rows: int) -> bool:
+    return rows >= STEPS_PER_BLOCK and not is_small(shape, rows) and is_quicker(shape)
 
 
 @functools.lru_cache(maxsize=256)
-def _sum_over_rows_kernel(width: int, dtype: torch.dtype, target: jit.Target) -> jit.Kernel:
-    generator = Generator(Shape(width, dtype, target))
-    generator.sum_over_rows()
-    return jit.Kernel(generator.code, target)
+def _rows_by_matrix(shape: Shape, *options: bool) -> tuple[jit.Kernel, int]:
+    return jit.Kernel(RowsByMatrix(shape).generate(*options), shape.target), RowsByMatrix.scratch_bytes(shape)
 
 
 @functools.lru_cache(maxsize=256)
-def _padded_width(width: int, dtype: torch.dtype, target: jit.Target) -> int:
-    return Shape(width, dtype, target).padded_width
-
-
-def is_suited(left: Tensor, right: Tensor, target: jit.Target) -> bool:
-    """Elsewhere torch does better: it has matrix units for half precision and on Apple's processors."""
-    (rows, depth), width = left.shape, right.shape[1]
-    fits = depth * width <= _LARGEST_MATRIX and depth <= _DEEPEST
-    is_worth_it = rows >= ROWS_PER_BLOCK and rows * depth * width >= _SMALLEST_PRODUCT
-    return fits and is_worth_it and left.itemsize >= 4 and target.vector_bytes >= 32
+def _sum_over_rows(shape: Shape) -> tuple[jit.Kernel, int, int]:
+    partial = shape.depth * shape.in_vectors(shape.width) * shape.wide.itemsize
+    return jit.Kernel(SumOverRows(shape).generate(), shape.target), SumOverRows.scratch_bytes(shape), partial
 
 
 def rows_by_matrix(
-    left: Tensor, right: Tensor, addend: Tensor | None, out: Tensor, target: jit.Target
-) -> None:
-    """`out = left @ right + addend`, where `addend` may be one row, or `out` itself."""
-    (rows, depth), width, dtype = left.shape, right.shape[1], left.dtype
-    usual = ROWS_PER_BLOCK * min(max(_MULTIPLICATIONS_PER_JOB // (ROWS_PER_BLOCK * depth * width), 2), 64)
-    team, size = threads.team_for(rows // usual), dtype.itemsize
+    shape: Shape, rows: Rows, operands: list[Matrix], out: int, scratch: Callable[[int], int], available: int
+) -> list[threads.Call]:
+    """`out = left @ right + addend`, where the third operand may be missing, one row, or `out` itself."""
+    (left, right, *addends), stride = operands, shape.width * shape.dtype.itemsize
+    blocks = _MULTIPLICATIONS_PER_JOB // (STEPS_PER_BLOCK * shape.depth * shape.width)
+    usual = STEPS_PER_BLOCK * min(max(blocks, 2), 64)
+    team = min(rows.most // usual, available) or 1
     # Equal runs of rows for each thread, as in the sweeps, so that rows stay in one core's cache.
-    jobs = -(-rows // (usual * team)) * team
-    per_job = -(-rows // (jobs * _WHOLE_BLOCKS)) * _WHOLE_BLOCKS
-    packed = memory.scratch(team * depth * _padded_width(width, dtype, target) * size)
-    (left, stride), right = with_plain_rows(left, depth), in_memory(right)
-    down, across = right.stride()
-    words = [rows, per_job, depth, left.data_ptr(), stride, right.data_ptr(), down * size, out.data_ptr()]
-    words += (across * size, packed.data_ptr())
-    is_in_place = addend is not None and addend.data_ptr() == out.data_ptr()
-    if addend is not None:
-        addend, stride = with_plain_rows(addend, width)
-        words += (addend.data_ptr(), stride if addend.shape[0] > 1 else 0)
-    streams = rows * width * size >= SMALLEST_STREAMED and not is_in_place
-    threads.run(_rows_by_matrix_kernel(width, dtype, target, addend is not None, streams), words, jobs, team)
+    jobs = -(-rows.most // (usual * team)) * team
+    streams = rows.most * stride >= SMALLEST_STREAMED and all(each.address != out for each in addends)
+    kernel, size = _rows_by_matrix(shape, right.is_turned, bool(addends), streams)
+    words = [rows.actual, scratch(team * size), *left[:2], *right[:2], out, stride]
+    return [threads.Call(kernel, words + [word for each in addends for word in each[:2]], jobs, team)]
 
 
-def sum_over_rows(left: Tensor, right: Tensor, out: Tensor, target: jit.Target) -> None:
+def sum_over_rows(
+    shape: Shape, rows: Rows, operands: list[Matrix], out: int, scratch: Callable[[int], int], available: int
+) -> list[threads.Call]:
     """`out = left.T @ right`"""
-    (rows, depth), width, dtype = left.shape, right.shape[1], left.dtype
-    matrix = depth * width
+    (left, right), matrix, most = operands, shape.depth * shape.width, rows.most
     # Adding up the jobs' matrices must stay a small part of the work, and of the memory.
-    jobs = min(max(rows // 1024, 2), rows * matrix // _MULTIPLICATIONS_PER_JOB, _LARGEST_PARTIALS // matrix)
+    jobs = min(max(most // 1024, 2), most * matrix // _MULTIPLICATIONS_PER_JOB, _LARGEST_PARTIALS // matrix)
     jobs = min(jobs, _MOST_PARTIAL_MATRICES) // 2 * 2 or 1
-    partials = out if jobs == 1 else memory.scratch(jobs * matrix * dtype.itemsize)
-    (left, left_stride), (right, right_stride) = with_plain_rows(left, depth), with_plain_rows(right, width)
-    words = (rows, -(-rows // jobs), depth, left.data_ptr(), left_stride, right.data_ptr(), right_stride)
-    threads.run(_sum_over_rows_kernel(width, dtype, target), (*words, partials.data_ptr()), jobs)
-    if jobs > 1:
-        add_lines(partials.data_ptr(), jobs, matrix * dtype.itemsize, out)
+    team, (kernel, size, partial) = min(jobs, available), _sum_over_rows(shape)
+    partials = scratch(jobs * partial + team * size)
+    words = (rows.actual, partials + jobs * partial, *left[:2], *right[:2], partials)
+    adding = totals.adding(partials, jobs, partial, out, shape[:2], shape.dtype, shape.target, available)
+    return [threads.Call(kernel, words, jobs, team), adding]

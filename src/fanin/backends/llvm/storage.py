@@ -63,13 +63,13 @@ class Row(NamedTuple):
     def load(self, block: Block, offset: int, count: int, width: int, element: str) -> Lanes:
         """`count` values from `offset`, in the first lanes of a vector of `width`."""
         address, kind, mask = self._access(block, offset, count, width)
-        size = self.dtype.itemsize
+        # No alignment is promised: a pair of half-precision values is loaded as one of twice the size.
         if mask is None:
-            name = block.let(f"load {kind.type}, ptr {address}, align {size}")
+            name = block.let(f"load {kind.type}, ptr {address}, align 1")
         else:
             arguments = [
                 ("ptr", address),
-                ("i32", str(size)),
+                ("i32", "1"),
                 (mask.type, mask.name),
                 (kind.type, "zeroinitializer"),
             ]

@@ -16,6 +16,7 @@ from torch import Tensor
 from fanin.backends.buffers import in_memory, with_plain_rows
 from fanin.backends.llvm.lanes import ELEMENTS
 from fanin.backends.llvm.product_kernel import Generator, Shape
+from fanin.backends.llvm.storage import Row
 from fanin.native import jit, memory, threads
 from fanin.native.code import Block, Function
 
@@ -107,9 +108,9 @@ def _product_kernel(shape: Shape, columns: int, has_addend: bool) -> jit.Kernel:
                 lefts = [body.offset(factors, i, size) for i in range(shape.height)]
                 return lefts, body.offset(right, k, shape.panel * size)
 
-            def addresses(word: _Word) -> list[str]:
+            def addresses(word: _Word) -> list[Row]:
                 top = block.offset(code.word(word, "ptr"), column, size)
-                return [block.offset(top, row, code.word(word + 1)) for row in rows]
+                return [Row(block.offset(top, row, code.word(word + 1)), shape.dtype) for row in rows]
 
             addends = addresses(_Word.ADDEND) if has_addend else None
             generator.block_of_results(block, (0, depth), operands, columns, addends, addresses(_Word.OUT))
@@ -124,7 +125,9 @@ def is_suited(left: Tensor, right: Tensor, target: jit.Target) -> bool:
 def multiply(left: Tensor, right: Tensor, addend: Tensor | None, out: Tensor, target: jit.Target) -> None:
     """`out = left @ right + addend`, where `addend` may be one row, or `out` itself."""
     (rows, depth), width = left.shape, right.shape[1]
-    shape = Shape(target.registers // 8 * target.vector_bytes // left.itemsize, left.dtype, target)
+    shape = Shape(
+        _TILE_DEPTH, target.registers // 8 * target.vector_bytes // left.itemsize, left.dtype, target
+    )
     left, right, tile_width = in_memory(left), in_memory(right), _TILE_PANELS * shape.panel
     if addend is not None:
         addend = with_plain_rows(addend, width)[0].expand(rows, width)
