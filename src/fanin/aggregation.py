@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from fanin.compiler import vertex_program
 from fanin.graph import edge_values
 from fanin.program.tracing import Vertex
+from fanin.replay import pure_program
 
 
 def aggregate(graph: Any, x: Tensor, reduce: str = "sum", edge_weight: Tensor | None = None) -> Tensor:
@@ -25,7 +25,7 @@ def aggregate(graph: Any, x: Tensor, reduce: str = "sum", edge_weight: Tensor | 
     return _aggregate(graph, x, reduce, edge_weight)
 
 
-@vertex_program
+@pure_program
 def _aggregate(v: Vertex, x: Tensor, reduce: str, edge_weight: Tensor | None) -> Tensor:
     messages = v.neighbors(x)
     if edge_weight is not None:

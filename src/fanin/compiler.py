@@ -20,6 +20,7 @@ from fanin.program.ir import DESTINATION, EDGE, SOURCE, Node
 from fanin.program.program import Program, compile_trace
 from fanin.program.tracing import Restart, Trace, Vertex, events
 from fanin.program.tracing.extent import Extent, WrongGuess
+from fanin.program.tracing.trace import RunTrace
 from fanin.program.walk import in_order
 
 _FEW_EDGE_VALUES = 1 << 21
@@ -33,9 +34,11 @@ def vertex_program(function: Callable[..., Any]) -> Callable[..., Any]:
     The graph is a `Graph`, an `edge_index` or a sparse `adj_t`. The result is that of gathering and
     scattering, and is differentiable any number of times, but no vector is stored for an edge.
     """
-    runner = _Runner(function)
+    return as_program(Runner(function))
 
-    @functools.wraps(function)
+
+def as_program(runner: Runner) -> Callable[..., Any]:
+    @functools.wraps(runner.function)
     def program(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return torch.compiler.disable(runner)(graph, args, kwargs)
@@ -44,7 +47,7 @@ def vertex_program(function: Callable[..., Any]) -> Callable[..., Any]:
     return program
 
 
-class _Runner:
+class Runner:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         # Why the function cannot run on stand-ins, once found. One layer's parts must not slow another's.
@@ -61,6 +64,12 @@ class _Runner:
                 "use fanin.restore(model) for plain PyG"
             )
         autograd.refuse_transforms()  # before the edges are read, which a transform would wrap
+        return self.call(graph, args, kwargs)
+
+    def call(self, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.traced(graph, args, kwargs, run_trace)
+
+    def traced(self, graph: Any, args: tuple[Any, ...], kwargs: dict[str, Any], run: RunTrace) -> Any:
         extent = Extent(graph)
         obstacle = self.obstacles.get(self._owner(args)) if self.obstacles else None
         while True:
@@ -68,7 +77,7 @@ class _Runner:
                 code = getattr(self.function, "__code__", None)
                 place = (code.co_filename, code.co_firstlineno) if code else ("", 0)
                 events.note_unfused(f"runs as plain gather and scatter, since {obstacle}", *place)
-            trace = Trace(extent, _run, is_lazy=obstacle is None)
+            trace = Trace(extent, run, is_lazy=obstacle is None)
             try:
                 return trace.finish([self.function(Vertex(trace), *args, **kwargs)])
             except WrongGuess:
@@ -108,7 +117,7 @@ def _widest_if_it_multiplies(outputs: tuple[Node, ...]) -> int | None:
     return max((node.size for node in nodes if node.domain == EDGE), default=0)
 
 
-def _run(
+def run_trace(
     outputs: tuple[Node, ...],
     dtypes: tuple[torch.dtype, ...],
     graph: Graph,

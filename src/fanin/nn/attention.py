@@ -21,6 +21,8 @@ from fanin.nn.stock import PYG_RELEASE, Unsupported, definition
 from fanin.program.tracing import Vertex
 
 GAT: TypeAlias = pyg.GATConv | pyg.GATv2Conv
+# The result, and on request the attention.
+Mixed: TypeAlias = Tensor | tuple[Tensor, Tensor]
 Attended: TypeAlias = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
 
 # An addition along an edge takes about as long as this many in a matrix product.
@@ -30,7 +32,7 @@ _EDGE_COST = 8
 @layer_program(passes=2)
 def gat(
     v: Vertex, conv: pyg.GATConv, x_src: Tensor, x_dst: Tensor | None, edge_attr: Tensor | None, reveal: bool
-) -> tuple[Tensor, Tensor | None]:
+) -> Mixed:
     lin_src, lin_dst = (conv.lin_src, conv.lin_dst) if conv.lin is None else (conv.lin, conv.lin)
     if _maps_after_summing(v.graph, conv, x_src, x_dst):
         return _gat_mapped_last(v, conv, x_src, x_dst, edge_attr, reveal)
@@ -69,7 +71,7 @@ def _maps_after_summing(graph: Graph, conv: pyg.GATConv, x_src: Tensor, x_dst: T
 
 def _gat_mapped_last(
     v: Vertex, conv: pyg.GATConv, x_src: Tensor, x_dst: Tensor | None, edge_attr: Tensor | None, reveal: bool
-) -> tuple[Tensor, Tensor | None]:
+) -> Mixed:
     """`W Σ_j α_ij x_j`, with `a·W` as one vector for each head, so that no source is mapped."""
     lins = (conv.lin_src, conv.lin_dst) if conv.lin is None else (conv.lin, conv.lin)
     by_source, by_own = (lin.weight.view(conv.heads, conv.out_channels, -1) for lin in lins)
@@ -103,14 +105,13 @@ class GATConv(pyg.GATConv):
         graph, x_src, x_dst = read_inputs(self, x, edge_index, size, keep_sparse=True)
         edge_attr = None if self.lin_edge is None else read_edge_features(edge_index, edge_attr)
         graph, edge_attr = _add_loops(self, graph, edge_attr)
-        out, attention = gat(graph, self, x_src, x_dst, edge_attr, reveal)
-        return out if attention is None else (out, (_edge_index(self, graph), attention))
+        return _with_edges(self, graph, gat(graph, self, x_src, x_dst, edge_attr, reveal))
 
 
 @layer_program(passes=2)
 def gatv2(
     v: Vertex, conv: pyg.GATv2Conv, x_src: Tensor, x_dst: Tensor, edge_attr: Tensor | None, reveal: bool
-) -> tuple[Tensor, Tensor | None]:
+) -> Mixed:
     source = _heads(conv, project(conv.lin_l, x_src, v.sources))
     is_shared = x_dst is x_src and conv.share_weights
     own = source if is_shared else _heads(conv, project(conv.lin_r, x_dst, v.vertices))
@@ -141,14 +142,13 @@ class GATv2Conv(pyg.GATv2Conv):
         if edge_attr is not None and self.lin_edge is None:
             raise ValueError("GATv2Conv was given edge_attr but has no edge_dim")
         graph, edge_attr = _add_loops(self, graph, edge_attr)
-        out, attention = gatv2(graph, self, x_src, x_dst, edge_attr, reveal)
-        return out if attention is None else (out, (_edge_index(self, graph), attention))
+        return _with_edges(self, graph, gatv2(graph, self, x_src, x_dst, edge_attr, reveal))
 
 
 @layer_program(passes=2)
 def transformer(
     v: Vertex, conv: pyg.TransformerConv, x_src: Tensor, x_dst: Tensor, edge_attr: Tensor | None, reveal: bool
-) -> tuple[Tensor, Tensor | None]:
+) -> Mixed:
     query = v.own(_heads(conv, project(conv.lin_query, x_dst, v.vertices)))
     key = v.neighbors(_heads(conv, project(conv.lin_key, x_src, v.sources)))
     value = v.neighbors(_heads(conv, project(conv.lin_value, x_src, v.sources)))
@@ -164,7 +164,7 @@ def transformer(
         else:
             beta = conv.lin_beta(torch.cat([out, skip, out - skip], dim=-1)).sigmoid()
             out = beta * skip + (1 - beta) * out
-    return out, attention if reveal else None
+    return (out, attention) if reveal else out
 
 
 @definition
@@ -188,19 +188,19 @@ class TransformerConv(pyg.TransformerConv):
             raise ValueError("TransformerConv has an edge_dim but was given no edge_attr")
         if edge_attr is not None and self.lin_edge is None:
             raise Unsupported("edge_attr is given without edge_dim")
-        out, attention = transformer(graph, self, x_src, x_dst, edge_attr, reveal)
-        return out if attention is None else (out, (_edge_index(self, graph), attention))
+        return _with_edges(self, graph, transformer(graph, self, x_src, x_dst, edge_attr, reveal))
 
 
 def _attend(
     v: Vertex, conv: GAT, score: Tensor, mix: Callable[[Tensor], Tensor], x_dst: Tensor | None, reveal: bool
-) -> tuple[Tensor, Tensor | None]:
+) -> Mixed:
     """What GAT and GATv2 do with their scores."""
     attention = F.dropout(v.softmax(score), conv.dropout, conv.training)
     out = mix(attention)
     if conv.res is not None and x_dst is not None:
         out = out + project(conv.res, x_dst, v.vertices)
-    return add_bias(out, conv.bias), attention if reveal else None
+    out = add_bias(out, conv.bias)
+    return (out, attention) if reveal else out
 
 
 def _mix(v: Vertex, conv: GAT | pyg.TransformerConv, attention: Tensor, value: Tensor) -> Tensor:
@@ -229,6 +229,10 @@ def _add_loops(conv: GAT, graph: Graph, edge_attr: Tensor | None) -> tuple[Graph
             edge_attr = torch.cat([edge_attr, loop_attr[: graph.num_sources]])
         graph = graph.with_self_loops()
     return graph, edge_attr.unsqueeze(1) if edge_attr is not None and edge_attr.dim() == 1 else edge_attr
+
+
+def _with_edges(conv: pyg.MessagePassing, graph: Graph, mixed: Mixed) -> Attended:
+    return (mixed[0], (_edge_index(conv, graph), mixed[1])) if isinstance(mixed, tuple) else mixed
 
 
 def _edge_index(conv: pyg.MessagePassing, graph: Graph) -> Tensor:

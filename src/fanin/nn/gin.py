@@ -19,8 +19,15 @@ from fanin.program.tracing import Vertex
 
 
 @layer_program()
-def gin(v: Vertex, conv: pyg.GINConv, x_src: Tensor, x_dst: Tensor | None, weight: Tensor | None) -> Tensor:
-    return _update(v, conv, weighted(v, neighbors(v, x_src), weight), x_dst)
+def gin(
+    v: Vertex,
+    conv: pyg.GINConv,
+    x_src: Tensor,
+    x_dst: Tensor | None,
+    own_weight: Tensor,
+    weight: Tensor | None,
+) -> Tensor:
+    return _update(v, conv, weighted(v, neighbors(v, x_src), weight), x_dst, own_weight)
 
 
 @definition
@@ -29,13 +36,15 @@ class GINConv(pyg.GINConv):
 
     def forward(self, x: Features, edge_index: Edges, size: Size = None) -> Tensor:
         graph, x_src, x_dst = read_inputs(self, x, edge_index, size, keep_table=True)
-        return gin(graph, self, x_src, x_dst, read_matrix_weights(self, edge_index))
+        return gin(graph, self, x_src, x_dst, 1 + self.eps, read_matrix_weights(self, edge_index))
 
 
 @layer_program(passes=2)
-def gine(v: Vertex, conv: pyg.GINEConv, x_src: Tensor, x_dst: Tensor | None, edge_attr: Tensor) -> Tensor:
+def gine(
+    v: Vertex, conv: pyg.GINEConv, x_src: Tensor, x_dst: Tensor | None, own_weight: Tensor, edge_attr: Tensor
+) -> Tensor:
     edge = v.edges(edge_attr) if conv.lin is None else conv.lin(v.edges(edge_attr))
-    return _update(v, conv, (v.neighbors(x_src) + edge).relu(), x_dst)
+    return _update(v, conv, (v.neighbors(x_src) + edge).relu(), x_dst, own_weight)
 
 
 @definition
@@ -54,11 +63,13 @@ class GINEConv(pyg.GINEConv):
                 f"x has {x_src.shape[-1]} features and edge_attr has {edge_attr.shape[-1]}: "
                 "set GINEConv's edge_dim to map one to the other"
             )
-        return gine(graph, self, x_src, x_dst, edge_attr)
+        return gine(graph, self, x_src, x_dst, 1 + self.eps, edge_attr)
 
 
-def _update(v: Vertex, conv: pyg.GINConv | pyg.GINEConv, message: Tensor, x_dst: Tensor | None) -> Tensor:
+def _update(
+    v: Vertex, conv: pyg.GINConv | pyg.GINEConv, message: Tensor, x_dst: Tensor | None, own_weight: Tensor
+) -> Tensor:
     total = aggregate(v, conv.aggr_module, message)
     if x_dst is not None:
-        total = total + (1 + conv.eps) * v.vertices(x_dst)
+        total = total + own_weight * v.vertices(x_dst)
     return conv.nn(total)

@@ -11,13 +11,18 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
 from fanin.backends.selection import is_chosen
-from fanin.compiler import vertex_program
 from fanin.graph import Graph
 from fanin.graph.graph import DESTINATION, SOURCE
 from fanin.graph.table import TableRows
 from fanin.program.ir import EDGE
 from fanin.program.tracing import events
 from fanin.program.tracing.extent import Extent
+from fanin.replay import PURE_PACKAGES, pure_program
+
+PURE_PACKAGES += [
+    "fanin.nn.",
+    *(f"torch_geometric.nn.{name}" for name in ("aggr.", "dense.linear", "models.mlp")),
+]
 
 SMALL_CALL_OBSERVERS: list[Callable[[MessagePassing], None]] = []
 """While events are recorded even a small call is fused. Each of these is told that it usually is not."""
@@ -41,10 +46,10 @@ def is_left_unfused(layer: MessagePassing) -> bool:
 
 
 def layer_program(passes: float = 1) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """`vertex_program` for a `function(v, layer, ...)` that unfused makes so many times a sum's passes."""
+    """`pure_program` for a `function(v, layer, ...)` that unfused makes so many times a sum's passes."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        fused = vertex_program(function)
+        fused = pure_program(function)
 
         @functools.wraps(function)
         def program(graph: Graph, layer: MessagePassing, *args: Any) -> Any:

@@ -22,7 +22,7 @@ from fanin.program.tracing.extent import Extent
 from fanin.program.tracing.standin import StandIn
 from fanin.program.walk import in_order, substitute
 
-Runner = Callable[
+RunTrace = Callable[
     [tuple[Node, ...], tuple[torch.dtype, ...], Graph, list[Tensor], list[float]], Sequence[Tensor]
 ]
 _new_standin = Tensor._make_wrapper_subclass
@@ -44,7 +44,7 @@ class Restart(BaseException):
 
 
 class Trace:
-    def __init__(self, extent: Extent, run: Runner, is_lazy: bool) -> None:
+    def __init__(self, extent: Extent, run: RunTrace, is_lazy: bool) -> None:
         self.extent, self._run = extent, run
         # If not, every value is computed at once: plain gather and scatter.
         self.is_lazy = is_lazy
