@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import fanin
-from fanin.nn.small import DirectVertex
+from fanin.nn.direct import DirectVertex
 from tests.reference import PlainVertex, derivatives, random_edges
 
 pytestmark = pytest.mark.parametrize("small_graphs", ["unfused"], indirect=True)

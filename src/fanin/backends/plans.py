@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fanin.backends.dense import DenseLaunch
-from fanin.backends.exchanges import ExchangeLaunch, wait_for_halos
+from fanin.backends.exchanges import ExchangeLaunch, overlapping
 from fanin.graph import Graph
 from fanin.program.elementwise import OPERATIONS
 from fanin.program.ir import SHARED
@@ -84,9 +84,7 @@ class KernelBackend(abc.ABC):
                 launches.append((ExchangeLaunch(self, plan, step, dtype), frees))
             else:
                 launches.append((DenseLaunch(self, step, frees, dtype), frees))
-        if any(isinstance(step, Exchange) for step in plan.steps):
-            launches.append((wait_for_halos, []))
-        return launches
+        return overlapping(plan, launches)
 
     def rows_by_matrix(self, left: Tensor, right: Tensor, addend: Tensor | None, out: Tensor) -> None:
         """`out = left @ right + addend`, where `addend` may be one row, or `out` itself."""

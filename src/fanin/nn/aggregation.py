@@ -30,6 +30,12 @@ def has_rule(module: aggr.Aggregation) -> bool:
     return type(module) in _RULES and not has_hooks(module) and not _has_partial_gradient(module)
 
 
+def has_only_rules(module: aggr.Aggregation) -> bool:
+    """Whether no part of `module` runs itself."""
+    parts = module.modules() if module._modules else (module,)
+    return all(has_rule(part) for part in parts if isinstance(part, aggr.Aggregation))
+
+
 def is_sum(module: aggr.Aggregation) -> bool:
     return type(module) is aggr.SumAggregation and not has_hooks(module)
 
@@ -91,7 +97,7 @@ def _combination(v: Vertex, module: aggr.MultiAggregation, message: Tensor) -> T
 
 def _degree_scaled(v: Vertex, module: aggr.DegreeScalerAggregation, message: Tensor) -> Tensor:
     out = aggregate(v, module.aggr, message)
-    degree = v.graph.in_degree.to(out.dtype).view(-1, *[1] * (out.dim() - 1))
+    degree = v.degree.to(out.dtype).view(-1, *[1] * (out.dim() - 1))
     scaled = [
         out if name == "identity" else out * v.vertices(_scale(module, name, degree))
         for name in module.scaler

@@ -16,9 +16,9 @@ from fanin.graph.shard import Shard
 from fanin.nn.aggregation import aggregate, is_linear
 from fanin.nn.inputs import Edges, Features, Size, is_matrix, read_edge_features, read_inputs
 from fanin.nn.linear import add_bias, is_plain, project
-from fanin.nn.small import layer_program
 from fanin.nn.stock import PYG_RELEASE, Unsupported, definition
 from fanin.program.tracing import Vertex
+from fanin.replay import pure_program
 
 GAT: TypeAlias = pyg.GATConv | pyg.GATv2Conv
 # The result, and on request the attention.
@@ -29,7 +29,7 @@ Attended: TypeAlias = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
 _EDGE_COST = 8
 
 
-@layer_program(passes=2)
+@pure_program
 def gat(
     v: Vertex, conv: pyg.GATConv, x_src: Tensor, x_dst: Tensor | None, edge_attr: Tensor | None, reveal: bool
 ) -> Mixed:
@@ -108,7 +108,7 @@ class GATConv(pyg.GATConv):
         return _with_edges(self, graph, gat(graph, self, x_src, x_dst, edge_attr, reveal))
 
 
-@layer_program(passes=2)
+@pure_program
 def gatv2(
     v: Vertex, conv: pyg.GATv2Conv, x_src: Tensor, x_dst: Tensor, edge_attr: Tensor | None, reveal: bool
 ) -> Mixed:
@@ -145,7 +145,7 @@ class GATv2Conv(pyg.GATv2Conv):
         return _with_edges(self, graph, gatv2(graph, self, x_src, x_dst, edge_attr, reveal))
 
 
-@layer_program(passes=2)
+@pure_program
 def transformer(
     v: Vertex, conv: pyg.TransformerConv, x_src: Tensor, x_dst: Tensor, edge_attr: Tensor | None, reveal: bool
 ) -> Mixed:

@@ -15,7 +15,7 @@ from fanin.nn.views import for_each_hop
 from fanin.program.tracing import Vertex
 
 
-@layer_program()
+@layer_program(share=3)
 def gated_step(v: Vertex, conv: pyg.GatedGraphConv, step: int, h: Tensor, weight: Tensor | None) -> Tensor:
     own = v.vertices(h[: v.graph.num_destinations] if v.graph.num_destinations < len(h) else h)
     message = weighted(v, v.neighbors(v.sources(h) @ conv.weight[step]), weight)

@@ -39,7 +39,7 @@ class GINConv(pyg.GINConv):
         return gin(graph, self, x_src, x_dst, 1 + self.eps, read_matrix_weights(self, edge_index))
 
 
-@layer_program(passes=2)
+@layer_program(share=0.5)
 def gine(
     v: Vertex, conv: pyg.GINEConv, x_src: Tensor, x_dst: Tensor | None, own_weight: Tensor, edge_attr: Tensor
 ) -> Tensor:

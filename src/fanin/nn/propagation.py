@@ -6,6 +6,7 @@ hooks and edge masks mean what they mean in PyG, and only the cost differs.
 
 import contextlib
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -16,11 +17,12 @@ from torch_geometric.nn import MessagePassing
 
 from fanin.compiler import vertex_program
 from fanin.graph import Graph, as_graph, edge_values
-from fanin.nn.aggregation import aggregate, has_rule, is_linear
+from fanin.nn.aggregation import aggregate, has_only_rules, has_rule, is_linear
+from fanin.nn.direct import Scatter
 from fanin.nn.inputs import is_matrix
 from fanin.nn.shard_index import ShardIndex
 from fanin.nn.shards import on_local_graph
-from fanin.nn.small import is_left_unfused
+from fanin.nn.small import is_left_unfused, is_small_step
 from fanin.nn.stock import HANDOVER_OBSERVERS, Unsupported, check_can_fuse
 from fanin.nn.watching import watching_edges
 from fanin.program.ir import DESTINATION, SOURCE
@@ -33,11 +35,8 @@ Step = Callable[..., Any]
 _ARGUMENT_LISTS = {"propagate": "_user_args", "edge_updater": "_edge_user_args"}
 _MATRIX_VALUES = ("edge_weight", "edge_attr", "edge_type")
 
-# Up to here, building a graph and tracing cost more than PyG's edge tensors do.
-_FEW_EDGES, _FEW_VALUES = 1 << 13, 1 << 19
-# The same for rows of one or two values.
-_FEW_NARROW_EDGES, _NARROW = 1 << 14, 2
-_HALVES = (torch.float16, torch.bfloat16)
+# Whether the step in progress runs on real tensors, since its graph is small.
+_is_small: ContextVar[bool] = ContextVar("fanin_small_step", default=False)
 
 # A program remembers what stopped it, so each layer has its own. They are kept off the layers, which pickle.
 _programs = WeakIdKeyDictionary()
@@ -49,6 +48,13 @@ class FusedAggregate(MessagePassing):
     def aggregate(
         self, inputs: Tensor, index: Any, ptr: Tensor | None = None, dim_size: int | None = None
     ) -> Tensor:
+        if _is_small.get() and type(inputs) is type(index) is Tensor and ptr is None and dim_size is not None:
+            module, shape = self._modules["aggr_module"], inputs.shape
+            is_usual = (
+                self.node_dim in (0, -len(shape)) and index.shape == shape[:1] and index.dtype is torch.int64
+            )
+            if is_usual and inputs.is_floating_point() and has_only_rules(module):
+                return aggregate(Scatter(index, dim_size), module, inputs)
         if (
             side_of(index, inputs, self.node_dim) == DESTINATION
             and has_rule(self.aggr_module)
@@ -66,14 +72,22 @@ def run_step(
     """`step(layer, *args, **kwargs)`, where `step` is the layer's plain method of this name."""
     if type(index := args[0] if args else kwargs.get("edge_index")) is ShardIndex:
         return _run_on_shard(layer, name, step, index, args[1:], kwargs)
-    if _is_quicker_in_pyg(layer, args, kwargs) and is_left_unfused(layer):
-        return step(layer, *args, **kwargs)
     try:
         check_can_fuse()
-        graph, edge_index, arguments = _read_call(layer, name, step, args, kwargs)
+        is_small = is_small_step(
+            index, kwargs, is_linear(layer._modules.get("aggr_module"))
+        ) and is_left_unfused(layer)
+        if not is_small:
+            graph, edge_index, arguments = _read_call(layer, name, step, args, kwargs)
     except Unsupported as unsupported:
         reason = str(unsupported)
     else:
+        if is_small:
+            token = _is_small.set(True)
+            try:
+                return step(layer, *args, **kwargs)
+            finally:
+                _is_small.reset(token)
         programs = _programs.get(layer) or _programs.setdefault(layer, {})
         is_inference = torch.is_inference_mode_enabled()
         if (name, is_inference) not in programs:
@@ -104,24 +118,6 @@ def _run_on_shard(
 
 def _is_overridden(name: str, step: Step) -> bool:
     return step is not getattr(MessagePassing, name) and not step.__module__.endswith(f"_{name}")
-
-
-def _is_quicker_in_pyg(layer: MessagePassing, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Only for sums in full precision: PyG's other reductions have faults, which size must not decide."""
-    edges = args[0] if args else kwargs.get("edge_index")
-    if type(edges) is not Tensor or edges.layout is not torch.strided or edges.dim() != 2:
-        return False
-    count = edges.shape[1]
-    if count > _FEW_NARROW_EDGES or not is_linear(layer.aggr_module):
-        return False
-    widest = _NARROW if count > _FEW_EDGES else _FEW_VALUES // max(count, 1)
-    for value in kwargs.values():
-        for x in value if isinstance(value, tuple) else (value,):
-            if isinstance(x, Tensor) and (
-                x.dtype in _HALVES or (x.dim() > 1 and x.shape[1:].numel() > widest)
-            ):
-                return False
-    return not torch.is_autocast_enabled(edges.device.type)
 
 
 def _traced(
