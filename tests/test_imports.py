@@ -11,7 +11,18 @@ SOURCE = Path(fanin.__file__).parent
 # Each may import only from those before it.
 LAYERS = [
     *("extras", "lazy", "machine", "atomic", "native", "graph", "caches", "program", "backends"),
-    *("compiler", "aggregation", "nn", "sampling", "distributed", "traffic", "io", "training", "cli"),
+    *(
+        "compiler",
+        "replay",
+        "aggregation",
+        "nn",
+        "sampling",
+        "distributed",
+        "traffic",
+        "io",
+        "training",
+        "cli",
+    ),
 ]
 
 

@@ -16,6 +16,7 @@ import fanin
 from benchmarks.stress import cases
 from benchmarks.stress.guards import Guards
 from benchmarks.stress.targets import EMULATED
+from fanin.backends.llvm.script import Script
 from fanin.native import jit
 from fanin.program.tracing import events
 from tests.backends.llvm.variants import variants_run
@@ -26,9 +27,10 @@ from tests.reference import derivatives
 _LLVM = "fanin.backends.llvm"
 _LOWERED = (
     (
-        0.7,
+        0.6,
         {f"{_LLVM}.tuning.MANY_ROWS": 16, f"{_LLVM}.tuning.MANY_EDGES": 0, "fanin.compiler._MANY_EDGES": 0},
     ),
+    (0.5, {f"{_LLVM}.tuning.MANY_NARROW_EDGES": 0}),
     (0.4, {f"{_LLVM}.tuning.GROUPED_DEGREE": 0, f"{_LLVM}.tuning.LONG_DEGREE": 0}),
     (0.4, {f"{_LLVM}.tuning._NEAR_BYTES": 0}),
     (0.5, {f"{_LLVM}.tuning.STAGED_DEGREE": 0}),
@@ -84,6 +86,8 @@ class _Trial:
         for variant in variants_run(graph):
             for name, usual in variant._field_defaults.items():
                 self.counts[f"programs with a kernel's {name}"] |= getattr(variant, name) != usual
+        if any(isinstance(key, Script) and known for key, known in graph._derived.items()):
+            self.counts["programs that ran as a script"] = 1
         if any(graph._swept_rows(side).hubs for side in (0, 1)):
             self.counts["programs on a graph with hubs"] = 1
         return results

@@ -134,7 +134,8 @@ def _described(
 def _describe_module(module: Any, key: list[Any], tensors: list[Tensor]) -> None:
     if not isinstance(module, Module):
         raise _Opaque
-    state, kind = module.__dict__, type(module)
+    state = module.__dict__
+    kind: Any = type(module)
     if (read := _settings_reader(kind, kind.forward, *state)) is None or any(_own_hooks(state)):
         raise _Opaque
     settings = read(state)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import fanin
-from fanin.backends.llvm import launch
+from fanin.backends.llvm import LlvmBackend, launch
 from fanin.graph.exchange import Route
 from fanin.graph.shard import Shard
 from fanin.graph.shard_part import cut
@@ -102,6 +102,21 @@ def test_the_interior_is_computed_before_the_halo_is_waited_for(monkeypatch):
     monkeypatch.setattr(launch.threads, "run", noting_run)
     assert all(on_shards(fanin.Graph(ring), torch.arange(10) // 6, 2, on_rank))
     assert steps == [(0, 5), "wait", (5, 6)]
+
+
+@pytest.mark.parametrize("layer", [pyg.GCNConv(20, 50), pyg.SAGEConv(20, 20, "max"), pyg.GATv2Conv(20, 8)])
+def test_a_gradient_of_the_weights_is_computed_while_the_shares_travel(layer, monkeypatch):
+    layer, shard = fanin.accelerate(layer), fanin.distributed.shard(GRAPH, "block")
+    is_travelling, product = [], LlvmBackend.sum_over_rows
+
+    def noting_product(*arguments):
+        is_travelling.append(bool(shard._route._additions))
+        product(*arguments)
+
+    monkeypatch.setattr(LlvmBackend, "sum_over_rows", noting_product)
+    layer(torch.ones(40, 20, requires_grad=True), shard).sum().backward()
+    assert any(is_travelling)
+    assert not shard._route._additions
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int64, torch.int16])

@@ -130,16 +130,19 @@ def test_the_model_and_the_generators_are_left_alone():
 @pytest.mark.parametrize(
     ("edge_count", "width", "dtype", "aggr", "is_small"),
     [
-        (8192, 64, torch.float32, "mean", True),
-        (8193, 4, torch.float32, "mean", False),
+        (1400, 64, torch.float32, "mean", True),
+        (1500, 64, torch.float32, "mean", False),
         (16384, 2, torch.float32, "mean", True),
         (16385, 1, torch.float32, "mean", False),
-        (8192, 65, torch.float32, "mean", False),
-        (100, 4, torch.float16, "sum", False),
-        (100, 4, torch.float32, "max", False),
+        (16384, 3, torch.float32, "mean", False),
+        (10, 4, torch.float16, "sum", False),
+        (10, 4, torch.bfloat16, "sum", True),
+        (100, 4, torch.bfloat16, "sum", False),
+        (400, 64, torch.float32, "max", True),
+        (500, 64, torch.float32, "max", False),
     ],
 )
-def test_small_sums_are_left_to_pyg_and_the_report_says_so(edge_count, width, dtype, aggr, is_small):
+def test_small_steps_are_left_to_pyg_and_the_report_says_so(edge_count, width, dtype, aggr, is_small):
     layer = fanin.accelerate(pyg.SimpleConv(aggr))
     x, edge_index = torch.ones(9, width, dtype=dtype, requires_grad=True), torch.randint(9, (2, edge_count))
     report = fanin.explain(layer, x, edge_index)

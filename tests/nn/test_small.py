@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+import torch_geometric.nn as pyg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -61,8 +62,38 @@ def test_only_small_calls_skip_the_kernels(monkeypatch):
 
     assert is_unfused()
     assert not is_unfused(edges=20_000) and not is_unfused(edges=1000, width=100)
-    assert is_unfused(dtype=torch.bfloat16) and not is_unfused(dtype=torch.float16)
+    with torch.no_grad():
+        assert is_unfused(dtype=torch.bfloat16) and not is_unfused(dtype=torch.float16)
     with fanin.use_backend("llvm"):
         assert not is_unfused()
     (layer,) = fanin.explain(fanin.nn.SAGEConv(4, 4), torch.ones(9, 4), random_edges(9, 9, 10)).layers
     assert layer.is_small and layer.status == "fused"
+
+
+def test_a_bfloat16_gradient_accumulates_in_float32():
+    x, edges = (
+        torch.ones(2, 1, dtype=torch.bfloat16, requires_grad=True),
+        torch.zeros(2, 1024, dtype=torch.long),
+    )
+    for layer in (fanin.nn.GINConv(torch.nn.Identity(), eps=-1), fanin.accelerate(pyg.SimpleConv("sum"))):
+        assert torch.autograd.grad(layer.bfloat16()(x, edges).sum(), x)[0].tolist() == [[1024], [0]]
+
+
+@pytest.mark.parametrize(
+    "aggr", ["sum", "mean", "max", "min", "std", "softmax", ["max", "var"], ["max", "mul"]]
+)
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+def test_a_small_traced_step_gives_what_its_kernels_give(aggr, flow):
+    layer, edges = (
+        fanin.accelerate(pyg.SimpleConv(aggr, flow=flow)),
+        random_edges(7, 7, 12).t().contiguous().t(),
+    )
+    x = torch.randint(-1, 2, (9, 3), generator=torch.Generator().manual_seed(0)).double().requires_grad_()
+    with fanin.use_backend("llvm"):
+        expected = derivatives(layer(x, edges), [x], 1)
+    assert_close(derivatives(layer(x, edges), [x], 1), expected)
+
+
+def test_a_small_traced_variance_keeps_its_digits():
+    layer = fanin.accelerate(pyg.SimpleConv("var"))
+    assert layer(torch.tensor([[10000.0], [10001.0]]), INTO_ONE.edge_index).tolist() == [[0.25], [0]]

@@ -52,8 +52,15 @@ def as_matrix(value: Tensor) -> Tensor:
     return value.flatten(0, -2)
 
 
+def _joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Parts of a transposed weight are joined as they lie, which is several times quicker."""
+    if parts[0].dim() == 3 and all(part.stride(1) == 1 != part.stride(2) for part in parts):
+        return torch.cat([part.mT for part in parts], 3 - axis).mT
+    return torch.cat(list(parts), axis)
+
+
 def evaluate(node: Node, args: Sequence[Tensor], rows: int, dtype: torch.dtype) -> Tensor:
-    """A node that needs no graph. Views keep their operand's dtype; arithmetic is done in `dtype`."""
+    """A node that needs no graph. Arithmetic is done in `dtype`; the rest keeps its operands'."""
     x = args[0]
     match node.op:
         case "reshape":
@@ -72,10 +79,10 @@ def evaluate(node: Node, args: Sequence[Tensor], rows: int, dtype: torch.dtype) 
             return result if len(args) == 2 else result.add_(with_rank(args[2], len(node.shape)))
         case "outer":
             return (as_matrix(x).to(node.attr).T @ as_matrix(args[1]).to(node.attr)).unsqueeze(0)
+        case "cat":
+            return _joined(args, node.attr + 1)
     args = [arg.to(dtype) for arg in args]
     match node.op:
-        case "cat":
-            return torch.cat(args, node.attr + 1)
         case "fold":
             return _FOLDS[node.attr[0]](args[0], [axis + 1 for axis in node.attr[1]], keepdim=True)
         case "total":

@@ -49,7 +49,7 @@ def _both_parts(graph: Graph, owned: Tensor, halo: Tensor | None = None) -> Join
     return Joined(owned.expand(graph.num_destinations, *row), halo)
 
 
-def wait_for_halos(graph: Any, buffers: list[Any], scalars: Sequence[float]) -> None:
+def _wait(graph: Any, buffers: list[Any], scalars: Sequence[float]) -> None:
     graph.route.wait()
 
 
@@ -61,7 +61,7 @@ def overlapping(plan: Plan, launches: list[tuple[Launch, list[int]]]) -> list[tu
     if not any(isinstance(step, Exchange) for step in plan.steps):
         return launches
     ordered: list[tuple[Launch, list[int]]] = []
-    wait: tuple[Launch, list[int]] = (wait_for_halos, [])
+    wait: tuple[Launch, list[int]] = (_wait, [])
     travelling: set[int] = set()
     for position in _order_of_steps(plan):
         step = plan.steps[position]
@@ -160,6 +160,7 @@ class ExchangeLaunch:
         return results
 
     def _collect(self, graph: Local, values: list[Tensor], buffers: list[Any]) -> list[Tensor]:
+        """The results hold the other ranks' shares only after the route's `wait`."""
         owned, wholes = graph.num_destinations, []
         for x, number in zip(values, self.reused, strict=True):
             if number is not None and buffers[number].dtype == x.dtype:
@@ -167,7 +168,6 @@ class ExchangeLaunch:
             else:
                 wholes.append(self.backend.empty(tuple(x.shape), x.dtype, graph.device).copy_(x))
         graph.route.send_back([x[:owned] for x in wholes], [x[owned:] for x in wholes])
-        graph.route.wait()
         # Cut in place, since autograd forbids some changes to an output that is a view.
         return [
             x.resize_(full_shape(target, graph)) for x, target in zip(wholes, self.step.targets, strict=True)

@@ -129,9 +129,11 @@ def _while_below(index: str, stop: Operand, body: Block) -> list[str]:
 class Function(Block):
     """`void run(int64 *words)`: every kernel takes one array of numbers and addresses."""
 
-    def __init__(self, parameters: str = "ptr %words") -> None:
+    def __init__(self, parameters: str = "ptr %words", features: str = "") -> None:
         super().__init__(self)
         self.parameters = parameters
+        # Of the processor, for code that would name one of its own instructions.
+        self.features = features.split(",")
         self.declared: dict[str, str] = {}
         self._entry = Block(self)
         self._names = itertools.count()

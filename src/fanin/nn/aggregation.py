@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import aggr
 
+from fanin.nn.direct import Scatter
 from fanin.nn.linear import has_hooks
 from fanin.program.tracing import Vertex
 
@@ -14,13 +15,15 @@ STD_CUTOFF = 1e-5
 """PyG's standard deviation is 0 up to this variance."""
 
 
-def aggregate(v: Vertex, module: aggr.Aggregation, message: Tensor) -> Tensor:
+def aggregate(v: Vertex | Scatter, module: aggr.Aggregation, message: Tensor) -> Tensor:
     """Reduce `message` over each vertex's incoming edges as `module` would.
 
     A module that has no rule here runs itself, on a tensor of all messages in the caller's edge order.
     """
     if has_rule(module):
         return _RULES[type(module)](v, module, message)
+    if isinstance(v, Scatter):
+        return module(message, v.destinations, dim_size=v.count, dim=0)
     graph = v.graph
     return v.vertices(module(message, graph.edge_index[1], dim_size=graph.num_destinations, dim=0))
 
@@ -28,12 +31,6 @@ def aggregate(v: Vertex, module: aggr.Aggregation, message: Tensor) -> Tensor:
 def has_rule(module: aggr.Aggregation) -> bool:
     """Whether `aggregate` turns `module` into reductions. Its parts may still run themselves."""
     return type(module) in _RULES and not has_hooks(module) and not _has_partial_gradient(module)
-
-
-def has_only_rules(module: aggr.Aggregation) -> bool:
-    """Whether no part of `module` runs itself."""
-    parts = module.modules() if module._modules else (module,)
-    return all(has_rule(part) for part in parts if isinstance(part, aggr.Aggregation))
 
 
 def is_sum(module: aggr.Aggregation) -> bool:
@@ -118,7 +115,7 @@ def _scale(module: aggr.DegreeScalerAggregation, name: str, degree: Tensor) -> T
     raise ValueError(f"unknown degree scaler {name!r}")
 
 
-_RULES: dict[type[aggr.Aggregation], Callable[[Vertex, Any, Tensor], Tensor]] = {
+_RULES: dict[type[aggr.Aggregation], Callable[[Any, Any, Tensor], Tensor]] = {
     aggr.SumAggregation: lambda v, _, message: v.sum(message),
     aggr.MeanAggregation: lambda v, _, message: v.mean(message),
     aggr.MaxAggregation: lambda v, _, message: v.max(message),

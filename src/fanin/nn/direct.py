@@ -24,17 +24,17 @@ def _in_float32(reduce: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Tenso
 class Scatter:
     """The reductions, for which each edge's destination is enough."""
 
-    __slots__ = ("_count", "_destinations")
+    __slots__ = ("count", "destinations")
 
     def __init__(self, destinations: Tensor, count: int) -> None:
-        self._destinations, self._count = destinations, count
+        self.destinations, self.count = destinations, count
 
     @property
     def degree(self) -> Tensor:
-        return self._destinations.bincount(minlength=self._count)
+        return self.destinations.bincount(minlength=self.count)
 
     def own(self, x: Tensor) -> Tensor:
-        return x.index_select(0, self._destinations)
+        return x.index_select(0, self.destinations)
 
     def vertices(self, x: Tensor) -> Tensor:
         return x
@@ -42,7 +42,7 @@ class Scatter:
     @_in_float32
     def sum(self, messages: Tensor) -> Tensor:
         shape = messages.shape
-        return messages.new_zeros(self._count, *shape[1:]).scatter_add_(0, self._spread(shape), messages)
+        return messages.new_zeros(self.count, *shape[1:]).scatter_add_(0, self._spread(shape), messages)
 
     @_in_float32
     def mean(self, messages: Tensor) -> Tensor:
@@ -66,24 +66,24 @@ class Scatter:
     @_in_float32
     def softmax(self, scores: Tensor) -> Tensor:
         index = self._spread(scores.shape)
-        lowest = scores.new_full((self._count, *scores.shape[1:]), torch.finfo(scores.dtype).min)
+        lowest = scores.new_full((self.count, *scores.shape[1:]), torch.finfo(scores.dtype).min)
         weights = (scores - lowest.scatter_reduce_(0, index, scores.detach(), "amax").gather(0, index)).exp()
         # The largest weight is 1, so this changes only the total of scores that are all minus infinity.
         return weights / self.sum(weights).clamp(min=0.5).gather(0, index)
 
     def _extreme(self, messages: Tensor, kind: str) -> Tensor:
         shape = messages.shape
-        start = messages.new_zeros(self._count, *shape[1:])
+        start = messages.new_zeros(self.count, *shape[1:])
         if messages.requires_grad:
             # Torch's gradient counts the value that it started from among the ties, and NaN never ties.
-            start.index_fill_(0, self._destinations, torch.nan)
+            start.index_fill_(0, self.destinations, torch.nan)
         return start.scatter_reduce_(0, self._spread(shape), messages, kind, include_self=False)
 
     def _derived(self, key: Hashable, build: Callable[[], Tensor]) -> Tensor:
         return build()
 
     def _spread(self, shape: torch.Size) -> Tensor:
-        return self._destinations.as_strided(shape, (*self._destinations.stride(), *[0] * (len(shape) - 1)))
+        return self.destinations.as_strided(shape, (*self.destinations.stride(), *[0] * (len(shape) - 1)))
 
 
 def _per_row(values: Tensor, model: Tensor) -> Tensor:
@@ -95,14 +95,14 @@ class DirectVertex(Scatter):
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self._rows = graph, (*graph._sizes, graph.num_edges)
-        self._sources, self._destinations = graph.derived("wide ends", lambda: graph._ends.long().unbind())
-        self._count = self._rows[DESTINATION]
+        self._sources, self.destinations = graph.derived("wide ends", lambda: graph._ends.long().unbind())
+        self.count = self._rows[DESTINATION]
 
     def neighbors(self, x: Tensor) -> Tensor:
         return self._checked(x, SOURCE, "neighbors").index_select(0, self._sources)
 
     def own(self, x: Tensor) -> Tensor:
-        return self._checked(x, DESTINATION, "own").index_select(0, self._destinations)
+        return self._checked(x, DESTINATION, "own").index_select(0, self.destinations)
 
     def edges(self, x: Tensor) -> Tensor:
         return self._checked(x, EDGE, "edges")

@@ -11,7 +11,7 @@ from fanin.nn.stock import definition
 from fanin.program.tracing import Vertex
 
 
-@layer_program()
+@layer_program(cuts_weights=True)
 def edge_conv(v: Vertex, conv: pyg.EdgeConv, x_src: Tensor, x_dst: Tensor) -> Tensor:
     x_i, x_j = v.own(x_dst), v.neighbors(x_src)
     return aggregate(v, conv.aggr_module, conv.nn(torch.cat([x_i, x_j - x_i], dim=-1)))
@@ -28,7 +28,7 @@ class EdgeConv(pyg.EdgeConv):
         return edge_conv(graph, self, x_src, x_dst)
 
 
-@layer_program()
+@layer_program(cuts_weights=True)
 def pna(v: Vertex, conv: pyg.PNAConv, x_src: Tensor, x_dst: Tensor, edge_attr: Tensor | None) -> Tensor:
     edge = [] if edge_attr is None else [conv.edge_encoder(v.edges(edge_attr))]
     towers = []

@@ -17,7 +17,7 @@ from torch_geometric.nn import MessagePassing
 
 from fanin.compiler import vertex_program
 from fanin.graph import Graph, as_graph, edge_values
-from fanin.nn.aggregation import aggregate, has_only_rules, has_rule, is_linear
+from fanin.nn.aggregation import aggregate, has_rule, is_linear
 from fanin.nn.direct import Scatter
 from fanin.nn.inputs import is_matrix
 from fanin.nn.shard_index import ShardIndex
@@ -53,7 +53,7 @@ class FusedAggregate(MessagePassing):
             is_usual = (
                 self.node_dim in (0, -len(shape)) and index.shape == shape[:1] and index.dtype is torch.int64
             )
-            if is_usual and inputs.is_floating_point() and has_only_rules(module):
+            if is_usual and inputs.is_floating_point() and has_rule(module):
                 return aggregate(Scatter(index, dim_size), module, inputs)
         if (
             side_of(index, inputs, self.node_dim) == DESTINATION

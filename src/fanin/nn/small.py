@@ -28,8 +28,11 @@ SMALL_CALL_OBSERVERS: list[Callable[[MessagePassing], None]] = []
 """While events are recorded even a small call is fused. Each of these is told that it usually is not."""
 
 # Of edges and vertices, times their width. In torch a row costs as much as `_ROW_COST` more values.
-MOST_VALUES, _MOST_TRACED_VALUES = 20_000, 200_000
-_ROW_COST, _COST_OF_OTHER_REDUCTIONS = 6, 8
+MOST_VALUES, _ROW_COST = 20_000, 6
+# The same for the edges of a traced sum or mean. PyG's other reductions take some times as long.
+_MOST_TRACED_VALUES, _TRACED_ROW_COST, _COST_OF_OTHER_REDUCTIONS = 110_000, 12, 3
+# Torch has a quicker way with rows of one or two values.
+_NARROW, _MOST_NARROW_EDGES = 2, 1 << 14
 # The edges that start or end at one vertex.
 _MOST_HALF_TERMS = 16
 _FULL_PRECISION = (torch.float32, torch.float64)
@@ -46,11 +49,14 @@ def is_left_unfused(layer: MessagePassing) -> bool:
     return False
 
 
-def layer_program(share: float = 1) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def layer_program(
+    share: float = 1, cuts_weights: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """`pure_program` for a `function(v, layer, ...)`.
 
     Args:
         share: of `MOST_VALUES` up to which it is quicker unfused.
+        cuts_weights: whether fusing cuts and joins its matrices, which pays only with more rows than columns.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -58,7 +64,7 @@ def layer_program(share: float = 1) -> Callable[[Callable[..., Any]], Callable[.
 
         @functools.wraps(function)
         def program(graph: Graph, layer: MessagePassing, *args: Any) -> Any:
-            if _is_small(graph, layer, args, MOST_VALUES * share) and is_left_unfused(layer):
+            if _is_small(graph, layer, args, MOST_VALUES * share, cuts_weights) and is_left_unfused(layer):
                 return function(DirectVertex(graph), layer, *args)
             return fused(graph, layer, *args)
 
@@ -67,7 +73,9 @@ def layer_program(share: float = 1) -> Callable[[Callable[..., Any]], Callable[.
     return decorate
 
 
-def _is_small(graph: Graph, layer: MessagePassing, args: tuple[Any, ...], most: float) -> bool:
+def _is_small(
+    graph: Graph, layer: MessagePassing, args: tuple[Any, ...], most: float, cuts_weights: bool
+) -> bool:
     rows = graph.num_edges + graph._sizes[SOURCE]
     if rows * _ROW_COST >= most or type(graph) is not Graph or not graph._ends.is_cpu:
         return False
@@ -84,7 +92,9 @@ def _is_small(graph: Graph, layer: MessagePassing, args: tuple[Any, ...], most: 
             width = max(width, x.shape[1])
         elif type(x) is TableRows:
             return False
-    return rows * (width + _ROW_COST) < most and not torch.is_autocast_enabled("cpu")
+    return (
+        rows * (width + _ROW_COST) < most or (cuts_weights and rows < width)
+    ) and not torch.is_autocast_enabled("cpu")
 
 
 def is_small_step(edges: Any, arguments: dict[str, Any], is_linear: bool) -> bool:
@@ -93,8 +103,9 @@ def is_small_step(edges: Any, arguments: dict[str, Any], is_linear: bool) -> boo
         return False
     count, has_halves = edges.shape[1], False
     most = _MOST_TRACED_VALUES if is_linear else _MOST_TRACED_VALUES // _COST_OF_OTHER_REDUCTIONS
-    if (widest := most // (count or 1) - _ROW_COST) < 1:
+    if count > _MOST_NARROW_EDGES:
         return False
+    widest = max(most // (count or 1) - _TRACED_ROW_COST, _NARROW)
     for value in arguments.values():
         for x in value if type(value) is tuple else (value,):
             if isinstance(x, Tensor):

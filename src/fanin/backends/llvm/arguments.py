@@ -94,7 +94,7 @@ class Frame:
         self.sweep, self.variant = sweep, variant
         self.index, self.element = ELEMENTS[variant.index_dtype], ELEMENTS[sweep.dtype]
         self.lanes = target.vector_bytes // sweep.dtype.itemsize
-        self.code = Function()
+        self.code = Function(features=target.features)
         self.word = self.code.word
         # A hub's partial results are buffers too, named by their reductions.
         self.buffers = [*sweep.reads, *sweep.targets, *variant.joined, *reductions_of(sweep)]

@@ -17,7 +17,6 @@ ELEMENTS = {
     torch.float16: "half",
     torch.bfloat16: "i16",
     torch.bool: "i8",
-    torch.int16: "i16",
     torch.int32: "i32",
     torch.int64: "i64",
 }

@@ -156,7 +156,12 @@ class SweepLaunch:
         if self.totals:
             script.calls.append(totals.clearing(start, jobs * self.total_offsets[-1]))
         script.calls.append(
-            threads.Call(self._kernel(Variant(index_dtype)), words + self._total_words(start), jobs, team)
+            threads.Call(
+                self._kernel(tuning.for_script(Variant(index_dtype), sweep, rows[EDGE], self.target)),
+                words + self._total_words(start),
+                jobs,
+                team,
+            )
         )
         script.calls += self._adding(start, jobs, list(map(script.address, self.totals)))
 

@@ -15,7 +15,6 @@ from fanin.backends.llvm.product_steps import (
     load_steps,
     multiply_add,
     steps_along,
-    store_results,
     store_steps,
     transposed,
 )
@@ -43,7 +42,11 @@ class Word(enum.IntEnum):
 
 class Generator:
     def __init__(self, shape: Shape) -> None:
-        self.shape, self.code, self.size = shape, Function(), shape.wide.itemsize
+        self.shape, self.code, self.size = (
+            shape,
+            Function(features=shape.target.features),
+            shape.wide.itemsize,
+        )
         self.thread = threads.thread_number(self.code)
 
     def clamped(self, block: Block, first: str, stop: Operand) -> list[str]:
@@ -80,7 +83,7 @@ class Generator:
                 values[i] += row.load(block, *piece, lanes, element)
         for row, values in zip(outs, results, strict=True):
             for value, piece in zip(values, pieces, strict=True):
-                store_results(block, shape, row, *piece, value)
+                row.store(block, *piece, value)
 
     def _row(self, word: Word, block: Block, index: Operand, column: Operand = 0) -> str:
         start = block.offset(self.code.word(word, "ptr"), index, self.code.word(word + 1))

@@ -80,14 +80,6 @@ def multiply_add(shape: Shape, left: Lanes, right: Lanes, total: Lanes) -> Lanes
     return Lanes(total.block, total.element, total.width, name)
 
 
-def store_results(block: Block, shape: Shape, row: Row, offset: int, count: int, results: Lanes) -> None:
-    if shape.terms == 2 and row.dtype == shape.dtype:
-        kind, name = f"<{shape.lanes} x bfloat>", "llvm.x86.avx512bf16.cvtneps2bf16.512"
-        rounded = Lanes(block, "bfloat", shape.lanes, block.call(kind, name, (results.type, results.name)))
-        row, results = row._replace(dtype=torch.int16), rounded.convert("bitcast", "i16")
-    row.store(block, offset, count, results)
-
-
 def _widened(block: Block, shape: Shape, row: str, first: Operand, count: int) -> Lanes:
     start = Row(block.offset(row, first, shape.dtype.itemsize), shape.dtype)
     return start.load(block, 0, count, shape.lanes, ELEMENTS[shape.wide])

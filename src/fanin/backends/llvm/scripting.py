@@ -76,13 +76,24 @@ def _add_product(script: Script, step: Dense, readers: list[Reader], target: jit
         if matrix is None or (matrix.is_turned and (value.op, i) != ("matmul", 1)):
             if any(x.op == "input" and x.attr.number >= script.plan.inputs for x in in_order([node])):
                 raise Unscriptable
-            stride = 0 if i == 2 and step.has_bias else node.shape[-1] * value.attr.itemsize
-            matrix = products.Matrix(script.computed(readers[i]), stride)
+            matrix = _computed(script, step, i, readers[i])
         operands.append(matrix)
     write = products.sum_over_rows if value.op == "outer" else products.rows_by_matrix
     script.calls += write(
         shape, rows, operands, script.address(step.target), script.scratch, script.bounds.threads
     )
+
+
+def _computed(script: Script, step: Dense, position: int, read: Reader) -> products.Matrix:
+    node, size = step.value.args[position], step.value.attr.itemsize
+    if position == 2:
+        return products.Matrix(script.computed(read), 0 if step.has_bias else step.value.shape[-1] * size)
+    if (step.value.op, position) == ("matmul", 1) and any(x.op == "permute" for x in in_order([node])):
+        # Work on transposed weights leaves its result transposed in memory.
+        return products.Matrix(
+            script.computed(lambda *given: read(*given).t()), node.shape[0] * size, is_turned=True
+        )
+    return products.Matrix(script.computed(read), node.shape[-1] * size)
 
 
 def _where_it_lies(script: Script, root: Node, dtype: torch.dtype) -> products.Matrix | None:

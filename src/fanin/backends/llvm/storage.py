@@ -40,6 +40,20 @@ def round_to(value: Lanes, dtype: torch.dtype) -> Lanes:
     return value
 
 
+def _as_stored(value: Lanes, dtype: torch.dtype) -> Lanes:
+    """`round_to`, in one instruction where there is one. That takes numbers under 1.2e-38 for zero."""
+    if (
+        dtype == torch.bfloat16
+        and value.type == "<16 x float>"
+        and "+avx512bf16" in value.block.function.features
+    ):
+        name = value.block.call(
+            "<16 x bfloat>", "llvm.x86.avx512bf16.cvtneps2bf16.512", (value.type, value.name)
+        )
+        return Lanes(value.block, "bfloat", 16, name).convert("bitcast", "i16")
+    return round_to(value, dtype)
+
+
 class Row(NamedTuple):
     """The address of one row of a buffer."""
 
@@ -79,7 +93,7 @@ class Row(NamedTuple):
 
     def _stream(self, block: Block, offset: int, count: int, value: Lanes) -> None:
         size = self.dtype.itemsize
-        stored = round_to(value.within(block), self.dtype)
+        stored = _as_stored(value.within(block), self.dtype)
         step = math.gcd(self.streamed_bytes // size, offset, count, CACHE_LINE // size)
         for first in range(0, count, step):
             piece = stored.shuffle(range(first, first + step))
@@ -91,7 +105,7 @@ class Row(NamedTuple):
             self._stream(block, offset, count, value)
             return
         address, kind, mask = self._access(block, offset, count, value.width)
-        stored = round_to(value.within(block).shuffle(range(kind.width)), self.dtype)
+        stored = _as_stored(value.within(block).shuffle(range(kind.width)), self.dtype)
         size = self.dtype.itemsize
         if mask is None:
             block.do(f"store {stored}, ptr {address}, align {size}")

@@ -13,7 +13,7 @@ from fanin.program.ir import EDGE, Node
 from fanin.program.plan import Sweep
 
 # From these sizes, longer code repays its time to compile.
-MANY_ROWS, MANY_EDGES = 1 << 12, 1 << 16
+MANY_ROWS, MANY_EDGES, MANY_NARROW_EDGES = 1 << 12, 1 << 16, 1 << 13
 # The mean degrees from which these repay their cost for each row: a second loop, longer turns, and panels.
 GROUPED_DEGREE, LONG_DEGREE, PANELED_DEGREE = 8, 12, 128
 # What a panel may take of a core's cache, and the bytes of narrow rows that are read soonest unasked.
@@ -41,12 +41,23 @@ def for_edges(variant: Variant, sweep: Sweep, graph: Graph, target: Target) -> V
     if graph.num_edges < MANY_EDGES:
         return variant
     degree = graph.num_edges / max(graph.sizes[sweep.side], 1)
-    widest = max(node.size for node in sweep.nodes if node.domain == EDGE)
-    if widest * sweep.dtype.itemsize <= target.vector_bytes:
+    if _is_narrow(sweep, target):
         return _for_narrow_rows(variant, sweep, graph, degree >= LONG_DEGREE)
     if degree >= PANELED_DEGREE and _far_bytes(sweep, graph) > 2 * PANEL_BYTES and _is_light(sweep):
         return _in_panels(variant, sweep, graph, target)
     return variant._replace(groups_edges=degree >= GROUPED_DEGREE)
+
+
+def for_script(variant: Variant, sweep: Sweep, most_edges: int, target: Target) -> Variant:
+    """A script's graphs have no hubs, its buffers no gaps, and all of them fit the cache."""
+    if sweep.phases and most_edges >= MANY_NARROW_EDGES and _is_narrow(sweep, target):
+        return variant._replace(turn=4, prefetches=False, skips_hubs=False, is_gapless=True)
+    return variant
+
+
+def _is_narrow(sweep: Sweep, target: Target) -> bool:
+    widest = max(node.size for node in sweep.nodes if node.domain == EDGE)
+    return widest * sweep.dtype.itemsize <= target.vector_bytes
 
 
 def _for_narrow_rows(variant: Variant, sweep: Sweep, graph: Graph, is_long: bool) -> Variant:
