@@ -121,7 +121,7 @@ def trial(random: Random, options: Namespace) -> Counter:
         lowered |= {f"{_LLVM}.tuning.PANELED_DEGREE": 0, f"{_LLVM}.tuning.PANEL_BYTES": table_bytes * 0.45}
     layout = random.choice(LAYOUTS) if random.random() < 0.3 else {}
     if not layout and random.random() < 0.1:
-        lowered["fanin.graph.graph.index_dtype"] = lambda *sizes: torch.int64
+        lowered["fanin.graph.ends.index_dtype"] = lambda *sizes: torch.int64
     with ExitStack() as stack:
         for name, value in lowered.items():
             stack.enter_context(mock.patch(name, value))
