@@ -30,7 +30,7 @@ _LOWERED = (
         0.6,
         {f"{_LLVM}.tuning.MANY_ROWS": 16, f"{_LLVM}.tuning.MANY_EDGES": 0, "fanin.compiler._MANY_EDGES": 0},
     ),
-    (0.5, {f"{_LLVM}.tuning.MANY_NARROW_EDGES": 0}),
+    (0.5, {f"{_LLVM}.tuning._CORE_BYTES": 0}),
     (0.4, {f"{_LLVM}.tuning.GROUPED_DEGREE": 0, f"{_LLVM}.tuning.LONG_DEGREE": 0}),
     (0.4, {f"{_LLVM}.tuning._NEAR_BYTES": 0}),
     (0.5, {f"{_LLVM}.tuning.STAGED_DEGREE": 0}),

@@ -43,7 +43,11 @@ class Sequence:
         self._region = threads.region() if is_parallel else None
         region = self._region.address if self._region else 0
         self._start = array("q", (0, self._table.buffer_info()[0], len(self._kept), region))
-        self._block_at, self._bytes, self._kernel = scratch_bytes, scratch_bytes + 8 * longest, _driver()
+        self._block_at, self._bytes, self._kernel = (
+            scratch_bytes,
+            scratch_bytes + memory.kept_apart(8 * longest),
+            _driver(),
+        )
 
     def run(self, values: array[int]) -> None:
         scratch = memory.scratch(self._bytes)

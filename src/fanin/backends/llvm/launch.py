@@ -157,7 +157,7 @@ class SweepLaunch:
             script.calls.append(totals.clearing(start, jobs * self.total_offsets[-1]))
         script.calls.append(
             threads.Call(
-                self._kernel(tuning.for_script(Variant(index_dtype), sweep, rows[EDGE], self.target)),
+                self._kernel(tuning.for_script(Variant(index_dtype), sweep, rows)),
                 words + self._total_words(start),
                 jobs,
                 team,

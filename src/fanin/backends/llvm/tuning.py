@@ -13,12 +13,16 @@ from fanin.program.ir import EDGE, Node
 from fanin.program.plan import Sweep
 
 # From these sizes, longer code repays its time to compile.
-MANY_ROWS, MANY_EDGES, MANY_NARROW_EDGES = 1 << 12, 1 << 16, 1 << 13
+MANY_ROWS, MANY_EDGES = 1 << 12, 1 << 16
 # The mean degrees from which these repay their cost for each row: a second loop, longer turns, and panels.
 GROUPED_DEGREE, LONG_DEGREE, PANELED_DEGREE = 8, 12, 128
 # What a panel may take of a core's cache, and the bytes of narrow rows that are read soonest unasked.
 PANEL_BYTES, _NEAR_BYTES = 640 << 10, 1 << 22
-# The same for storing messages first, up to so many bytes in a row and in all. Longer rows need more edges.
+# Rows of any width need not be asked for if they all fit a core's own cache.
+_CORE_BYTES = 1 << 20
+_ROWS_PER_CHANGE = 8
+# The mean degree from which messages are stored first, up to so many bytes in a row and in all.
+# Longer rows need more edges.
 STAGED_DEGREE, _STAGED_ROW_BYTES, _STAGED_BYTES = 24, 192, 1 << 24
 
 
@@ -41,36 +45,46 @@ def for_edges(variant: Variant, sweep: Sweep, graph: Graph, target: Target) -> V
     if graph.num_edges < MANY_EDGES:
         return variant
     degree = graph.num_edges / max(graph.sizes[sweep.side], 1)
-    if _is_narrow(sweep, target):
+    widest = max(node.size for node in sweep.nodes if node.domain == EDGE)
+    if widest * sweep.dtype.itemsize <= target.vector_bytes:
         return _for_narrow_rows(variant, sweep, graph, degree >= LONG_DEGREE)
     if degree >= PANELED_DEGREE and _far_bytes(sweep, graph) > 2 * PANEL_BYTES and _is_light(sweep):
         return _in_panels(variant, sweep, graph, target)
-    return variant._replace(groups_edges=degree >= GROUPED_DEGREE)
+    is_near = _far_bytes(sweep, graph) <= _CORE_BYTES and _edge_bytes(sweep, graph) <= _NEAR_BYTES
+    return variant._replace(groups_edges=degree >= GROUPED_DEGREE, prefetches=not is_near)
 
 
-def for_script(variant: Variant, sweep: Sweep, most_edges: int, target: Target) -> Variant:
-    """A script's graphs have no hubs, its buffers no gaps, and all of them fit the cache."""
-    if sweep.phases and most_edges >= MANY_NARROW_EDGES and _is_narrow(sweep, target):
-        return variant._replace(turn=4, prefetches=False, skips_hubs=False, is_gapless=True)
-    return variant
-
-
-def _is_narrow(sweep: Sweep, target: Target) -> bool:
-    widest = max(node.size for node in sweep.nodes if node.domain == EDGE)
-    return widest * sweep.dtype.itemsize <= target.vector_bytes
+def for_script(variant: Variant, sweep: Sweep, rows: tuple[int, ...]) -> Variant:
+    """A script's graphs have no hubs and at most so many rows in each domain, and its buffers no gaps."""
+    far_bytes = rows[1 - sweep.side] * sum(map(_row_bytes, sweep.far_reads))
+    return variant._replace(prefetches=far_bytes > _CORE_BYTES, skips_hubs=False, is_gapless=True)
 
 
 def _for_narrow_rows(variant: Variant, sweep: Sweep, graph: Graph, is_long: bool) -> Variant:
     # Values on edges count for less, since they are often read in sequence.
-    read = _far_bytes(sweep, graph) + graph.num_edges * sum(map(_row_bytes, sweep.edge_buffers)) // 8
+    read = _far_bytes(sweep, graph) + _edge_bytes(sweep, graph) // 8
     return variant._replace(
-        turn=8 if is_long else 4,
+        turn=8 if is_long else 0 if _is_regular(sweep.side, graph) else 4,
         chains=4 if is_long else 1,
         prefetches=read > _NEAR_BYTES,
         skips_hubs=graph._swept_rows(sweep.side).hubs is not None,
         # Closing the gaps takes a copy, which must not be of a table that is mostly unread.
         is_gapless=graph.sizes[1 - sweep.side] <= graph.num_edges,
     )
+
+
+def _is_regular(side: int, graph: Graph) -> bool:
+    """Whether nearly every row is as long as the one before, so that the processor foresees its end."""
+
+    def count() -> bool:
+        degree = graph._swept_rows(side).degree
+        return int((degree[1:] != degree[:-1]).count_nonzero()) * _ROWS_PER_CHANGE < len(degree)
+
+    return graph.derived(("is regular", side), count)
+
+
+def _edge_bytes(sweep: Sweep, graph: Graph) -> int:
+    return graph.num_edges * sum(map(_row_bytes, sweep.edge_buffers))
 
 
 def _far_bytes(sweep: Sweep, graph: Graph) -> int:
