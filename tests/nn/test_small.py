@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import fanin
+from fanin.backends import autograd
 from fanin.nn.direct import DirectVertex
 from tests.reference import PlainVertex, derivatives, random_edges
 
@@ -97,3 +98,36 @@ def test_a_small_traced_step_gives_what_its_kernels_give(aggr, flow):
 def test_a_small_traced_variance_keeps_its_digits():
     layer = fanin.accelerate(pyg.SimpleConv("var"))
     assert layer(torch.tensor([[10000.0], [10001.0]]), INTO_ONE.edge_index).tolist() == [[0.25], [0]]
+
+
+def test_small_isomorphism_layers_skip_the_kernels(monkeypatch):
+    monkeypatch.setattr(autograd, "run", lambda *call: pytest.fail("a kernel ran"))
+    x, edges = torch.randn(9, 4), random_edges(9, 9, 10)
+    for build, rest in ((pyg.GINConv, ()), (pyg.GINEConv, (torch.randn(10, 4),))):
+        layer = build(torch.nn.Linear(4, 3), eps=0.3)
+        expected = layer(x, edges, *rest)
+        assert_close(fanin.accelerate(layer)(x, edges, *rest), expected)
+
+
+class Halved(pyg.MessagePassing):
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
+
+    def message(self, x_j):
+        return x_j.half()
+
+
+def test_small_float16_messages_accumulate_in_float32():
+    layer = fanin.accelerate(Halved("mean"))
+    assert layer(torch.full((1, 2), 30_000.0), torch.zeros(2, 4, dtype=torch.long)).tolist() == [[30_000] * 2]
+
+
+def test_a_small_mean_reads_no_values_on_the_host():
+    layer = fanin.accelerate(pyg.SimpleConv("mean"))
+    assert layer(torch.ones(9, 3, device="meta"), random_edges(9, 9, 10).to("meta")).shape == (9, 3)
+
+
+def test_a_small_step_with_too_few_destinations_raises_pygs_error():
+    x = torch.ones(9, 3)
+    with pytest.raises(ValueError, match="invalid 'dim_size'"):
+        fanin.accelerate(pyg.SimpleConv("sum"))((x, x[:2]), torch.tensor([[0], [5]]))

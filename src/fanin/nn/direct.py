@@ -16,7 +16,7 @@ from fanin.program.tracing.extent import Extent
 
 def _in_float32(reduce: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Tensor], Tensor]:
     def widened(v: Any, values: Tensor) -> Tensor:
-        return reduce(v, values.float()).bfloat16() if values.dtype is torch.bfloat16 else reduce(v, values)
+        return reduce(v, values.float()).to(values.dtype) if values.itemsize == 2 else reduce(v, values)
 
     return widened
 
@@ -31,7 +31,10 @@ class Scatter:
 
     @property
     def degree(self) -> Tensor:
-        return self.destinations.bincount(minlength=self.count)
+        if self.destinations.is_cpu:
+            return self.destinations.bincount(minlength=self.count)
+        # The length of that result depends on the values, so the host would have to wait for them.
+        return self.sum(torch.ones_like(self.destinations))
 
     def own(self, x: Tensor) -> Tensor:
         return x.index_select(0, self.destinations)

@@ -18,7 +18,7 @@ from fanin.nn.stock import definition
 from fanin.program.tracing import Vertex
 
 
-@layer_program()
+@layer_program(share=0.5)
 def gin(
     v: Vertex,
     conv: pyg.GINConv,

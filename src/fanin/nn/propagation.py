@@ -54,7 +54,10 @@ class FusedAggregate(MessagePassing):
                 self.node_dim in (0, -len(shape)) and index.shape == shape[:1] and index.dtype is torch.int64
             )
             if is_usual and inputs.is_floating_point() and has_rule(module):
-                return aggregate(Scatter(index, dim_size), module, inputs)
+                try:
+                    return aggregate(Scatter(index, dim_size), module, inputs)
+                except RuntimeError:
+                    pass  # PyG says more about the cause
         if (
             side_of(index, inputs, self.node_dim) == DESTINATION
             and has_rule(self.aggr_module)

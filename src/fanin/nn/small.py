@@ -17,12 +17,7 @@ from fanin.graph.graph import SOURCE
 from fanin.graph.table import TableRows
 from fanin.nn.direct import DirectVertex
 from fanin.program.tracing import events
-from fanin.replay import PURE_PACKAGES, pure_program
-
-PURE_PACKAGES += [
-    "fanin.nn.",
-    *(f"torch_geometric.nn.{name}" for name in ("aggr.", "dense.linear", "models.mlp")),
-]
+from fanin.replay import pure_program
 
 SMALL_CALL_OBSERVERS: list[Callable[[MessagePassing], None]] = []
 """While events are recorded even a small call is fused. Each of these is told that it usually is not."""
@@ -87,9 +82,12 @@ def _is_small(
         if isinstance(x, Tensor):
             if type(x) is not Tensor and type(x) is not torch.nn.Parameter:
                 return False
-            if x.dtype not in dtypes or x.layout is not torch.strided or x.dim() != 2 or not x.is_cpu:
+            if x.dtype not in dtypes or x.layout is not torch.strided or not x.is_cpu:
                 return False
-            width = max(width, x.shape[1])
+            if x.dim() == 2:
+                width = max(width, x.shape[1])
+            elif x.numel() != 1:  # as GIN's weight for the vertex itself is
+                return False
         elif type(x) is TableRows:
             return False
     return (

@@ -21,6 +21,13 @@ from fanin.graph import Graph, as_graph, edge_values
 from fanin.graph.shard import Shard
 from fanin.nn.shards import definition_on_shard
 from fanin.nn.views import fitted, gathered, is_sampled, takes_pairs
+from fanin.replay import PURE_PACKAGES
+
+# The definitions, and the parts that PyG builds them from.
+PURE_PACKAGES += [
+    "fanin.nn.",
+    *(f"torch_geometric.nn.{name}" for name in ("aggr.", "dense.linear", "models.mlp")),
+]
 
 Layer = TypeVar("Layer", bound=type[MessagePassing])
 
