@@ -16,6 +16,11 @@ def pooled(function: Callable[..., Tensor], *rows: Tensor) -> Tensor:
     """`function(*rows)` for tensors of one shape, with its result and gradients in reused memory."""
     if any(x.numel() < _SMALLEST_FAULTING or not x.is_cpu or x.shape != rows[0].shape for x in rows):
         return function(*rows)
+    return on_rows(function, *rows)
+
+
+def on_rows(function: Callable[..., Tensor], *rows: Tensor) -> Tensor:
+    """`function(*rows)` as a program on a graph without edges."""
     return _program(Graph(rows[0].new_empty((2, 0), dtype=torch.int32), len(rows[0])), function, rows)
 
 

@@ -20,6 +20,7 @@ from fanin.graph import Graph, as_graph, edge_values
 from fanin.nn.aggregation import aggregate, has_rule, is_linear
 from fanin.nn.direct import Scatter
 from fanin.nn.inputs import is_matrix
+from fanin.nn.products import without_own_products
 from fanin.nn.shard_index import ShardIndex
 from fanin.nn.shards import on_local_graph
 from fanin.nn.small import is_left_unfused, is_small_step
@@ -73,6 +74,9 @@ def run_step(
     layer: MessagePassing, name: str, step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """`step(layer, *args, **kwargs)`, where `step` is the layer's plain method of this name."""
+    if (suspension := without_own_products()) is not None:
+        with suspension:
+            return run_step(layer, name, step, args, kwargs)
     if type(index := args[0] if args else kwargs.get("edge_index")) is ShardIndex:
         return _run_on_shard(layer, name, step, index, args[1:], kwargs)
     try:

@@ -18,6 +18,7 @@ from fanin.graph import Graph
 from fanin.graph.convert import edge_index_of
 from fanin.graph.shard import Shard
 from fanin.nn.guarding import on_view, unsealed
+from fanin.nn.products import OwnProducts, has_large_features
 from fanin.nn.propagation import FusedAggregate, run_step
 from fanin.nn.shards import traced_on_shard
 from fanin.nn.views import is_sampled
@@ -93,7 +94,7 @@ def _forward(plain: type[MessagePassing]) -> Callable[..., Any]:
     @functools.wraps(plain.forward)
     def forward(self: MessagePassing, *args: Any, **kwargs: Any) -> Any:
         if _ORDINARY.issuperset(map(type, (*args, *kwargs.values()))):
-            return plain.forward(self, *args, **kwargs)
+            return own_forward(self, args, kwargs)
         if any(map(is_sampled, (*args, *kwargs.values()))):
             return torch.compiler.disable(on_view)(self, plain.forward, on_graphs, *args, **kwargs)
         if Shard in map(type, (*args, *kwargs.values())):
@@ -106,7 +107,13 @@ def _forward(plain: type[MessagePassing]) -> Callable[..., Any]:
                 spell = torch.compiler.disable(_spelled) if torch.compiler.is_compiling() else _spelled
                 args, kwargs = spell(self, plain.forward, args, kwargs)
                 break
-        return plain.forward(self, *args, **kwargs)
+        return own_forward(self, args, kwargs)
+
+    def own_forward(self: MessagePassing, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if torch.compiler.is_compiling() or not has_large_features((*args, *kwargs.values())):
+            return plain.forward(self, *args, **kwargs)
+        with OwnProducts():
+            return plain.forward(self, *args, **kwargs)
 
     return forward
 

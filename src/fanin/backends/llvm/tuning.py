@@ -64,7 +64,7 @@ def _for_narrow_rows(variant: Variant, sweep: Sweep, graph: Graph, is_long: bool
     # Values on edges count for less, since they are often read in sequence.
     read = _far_bytes(sweep, graph) + _edge_bytes(sweep, graph) // 8
     return variant._replace(
-        turn=8 if is_long else 0 if _is_regular(sweep.side, graph) else 4,
+        turn=8 if is_long else 0 if _is_cheap(sweep) and _is_regular(sweep.side, graph) else 4,
         chains=4 if is_long else 1,
         prefetches=read > _NEAR_BYTES,
         skips_hubs=graph._swept_rows(sweep.side).hubs is not None,
@@ -95,14 +95,18 @@ def _row_bytes(buffer: Node) -> int:
     return buffer.size * (buffer.attr.dtype.itemsize if buffer.op == "input" else 4)
 
 
-def _is_light(sweep: Sweep) -> bool:
-    """Whether an edge costs little more than the loads at its far end."""
-    is_cheap = all(
+def _is_cheap(sweep: Sweep) -> bool:
+    """Whether an edge costs little more than its loads."""
+    return len(sweep.phases) == 1 and all(
         node.op != "fold" and (node.op not in OPERATIONS or OPERATIONS[node.op].is_cheap)
         for node in sweep.nodes
         if node.domain == EDGE
     )
-    return is_cheap and len(sweep.phases) == 1 and not sweep.needs_edge_ids and not sweep.edge_buffers
+
+
+def _is_light(sweep: Sweep) -> bool:
+    """Whether those loads are all at its far end."""
+    return _is_cheap(sweep) and not sweep.needs_edge_ids and not sweep.edge_buffers
 
 
 def _in_panels(variant: Variant, sweep: Sweep, graph: Graph, target: Target) -> Variant:
