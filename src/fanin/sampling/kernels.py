@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from numpy import int64, uint64
 
-from fanin.graph.optimizer.compiled import prefetch
+from fanin.native.compiled import prefetch
 from fanin.sampling.parallel import Parallel
 
 _STEP = uint64(0x9E3779B97F4A7C15)

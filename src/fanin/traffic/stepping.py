@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fanin.graph.optimizer.compiled import compiled
+from fanin.native.compiled import compiled
 
 
 @compiled

@@ -6,8 +6,8 @@ import numpy as np
 
 from fanin.graph.graph import DESTINATION, SOURCE, Graph
 from fanin.graph.layout import MOST_SLOTS, Blocks
-from fanin.graph.optimizer.compiled import AHEAD, compiled, prefetch
 from fanin.graph.rows import hub_degree
+from fanin.native.compiled import AHEAD, compiled, prefetch
 
 
 def _marks(count: int) -> np.ndarray:

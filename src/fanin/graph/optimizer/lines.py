@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from fanin.graph.layout import MOST_SLOTS, Blocks
-from fanin.graph.optimizer.compiled import AHEAD, compiled, prefetch
 from fanin.graph.rows import Rows
+from fanin.native.compiled import AHEAD, compiled, prefetch
 
 PARTIAL = 1 << 62
 MOST_PARTIAL_SUMS = MOST_SLOTS

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fanin.graph.graph import DESTINATION, SOURCE, Graph
-from fanin.graph.optimizer.compiled import AHEAD, compiled, prefetch
+from fanin.native.compiled import AHEAD, compiled, prefetch
 
 # Rows of 128 float32 values that a core's own cache (1 MB) and a shared one (16 MB) hold.
 NEAR_CACHE_ROWS, FAR_CACHE_ROWS = 2048, 32768

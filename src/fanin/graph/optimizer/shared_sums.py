@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from fanin.graph.optimizer.compiled import compiled, count_bits
 from fanin.graph.optimizer.lines import MOST_PARTIAL_SUMS, PARTIAL, Lines
+from fanin.native.compiled import compiled, count_bits
 
 _FEWEST_COMMON_ROWS = 2
 # A term looks for its partner among so many of the next ones, which keeps the time linear.

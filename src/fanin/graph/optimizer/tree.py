@@ -10,8 +10,8 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import csgraph
 
-from fanin.graph.optimizer.compiled import compiled
 from fanin.graph.optimizer.lines import PARTIAL, Lines
+from fanin.native.compiled import compiled
 
 # Rounding errors pass from parent to child, so a row this far from the root starts a new tree.
 DEEPEST = 16

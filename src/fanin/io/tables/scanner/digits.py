@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fanin.graph.optimizer.compiled import compiled
 from fanin.io.tables.scanner.words import GAVE_UP, LINE_FEED, ONES, U, inlined, word_at
+from fanin.native.compiled import compiled
 
 _PLUS, _MINUS, _ZERO = map(ord, "+-0")
 _MOST_ABOVE_EIGHT_DIGITS = 2**63 // 10**8 - 1

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fanin.graph.optimizer.compiled import compiled, prefetch
 from fanin.io.tables.coded import is_dense
 from fanin.io.tables.scanner.words import MIXER, U, inlined, low_zeros
+from fanin.native.compiled import compiled, prefetch
 
 T = TypeVar("T")
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fanin.graph.optimizer.compiled import compiled
 from fanin.io.tables.scanner.words import GAVE_UP, LINE_FEED, ONES, U, inlined, low_zeros, word_at
+from fanin.native.compiled import compiled
 
 _TAB, _RETURN, _SPACE, _QUOTE = map(ord, '\t\r "')
 

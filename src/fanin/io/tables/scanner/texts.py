@@ -4,8 +4,8 @@ import secrets
 
 import numpy as np
 
-from fanin.graph.optimizer.compiled import compiled, prefetch
 from fanin.io.tables.scanner.words import LINE_FEED, MIXER, U, inlined, word_at
+from fanin.native.compiled import compiled, prefetch
 
 # A slot holds a text's hash above these bits, and its place in the store below them.
 _PLACE_BITS = U(36)
