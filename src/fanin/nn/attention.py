@@ -14,7 +14,7 @@ from torch_geometric.utils.loop import compute_loop_attr
 from fanin.graph import Graph
 from fanin.graph.shard import Shard
 from fanin.nn.aggregation import aggregate, is_linear
-from fanin.nn.inputs import Edges, Features, Size, is_matrix, read_edge_features, read_inputs
+from fanin.nn.inputs import Edges, Features, Size, is_matrix, read_edge_features, read_inputs, written_edges
 from fanin.nn.linear import add_bias, is_plain, project
 from fanin.nn.stock import PYG_RELEASE, Unsupported, definition
 from fanin.program.tracing import Vertex
@@ -222,7 +222,7 @@ def _add_loops(conv: GAT, graph: Graph, edge_attr: Tensor | None) -> tuple[Graph
                 raise Unsupported("the loops' features come from edges that other ranks hold")
             if (others := graph.non_loop_edges) is not None:
                 edge_attr = edge_attr.index_select(0, others)
-            edge_index = _edge_index(conv, graph.without_self_loops())
+            edge_index = written_edges(conv, graph.without_self_loops())
             loop_attr = compute_loop_attr(
                 edge_index, edge_attr, graph.num_destinations, False, conv.fill_value
             )
@@ -232,12 +232,7 @@ def _add_loops(conv: GAT, graph: Graph, edge_attr: Tensor | None) -> tuple[Graph
 
 
 def _with_edges(conv: pyg.MessagePassing, graph: Graph, mixed: Mixed) -> Attended:
-    return (mixed[0], (_edge_index(conv, graph), mixed[1])) if isinstance(mixed, tuple) else mixed
-
-
-def _edge_index(conv: pyg.MessagePassing, graph: Graph) -> Tensor:
-    """The edges as the caller writes them."""
-    return graph.edge_index if conv.flow == "source_to_target" else graph.edge_index.flip(0)
+    return (mixed[0], (written_edges(conv, graph), mixed[1])) if isinstance(mixed, tuple) else mixed
 
 
 def _reveals(flag: bool | None, edges: Edges, *, even_if_false: bool) -> bool:

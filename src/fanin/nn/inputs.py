@@ -97,6 +97,11 @@ def read_graph(
     return graph.reversed()
 
 
+def written_edges(layer: MessagePassing, graph: Graph) -> Tensor:
+    """The `edge_index` that `read_graph` would read as this graph."""
+    return graph.edge_index if layer.flow == "source_to_target" else graph.edge_index.flip(0)
+
+
 def read_single(
     layer: MessagePassing, x: Features, *, keep_sparse: bool = False, keep_table: bool = False
 ) -> Tensor:

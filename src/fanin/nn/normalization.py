@@ -13,7 +13,7 @@ from fanin.graph.graph import DESTINATION, SOURCE
 from fanin.graph.view import View
 from fanin.nn.aggregation import aggregate, is_sum, weighted
 from fanin.nn.estimation import at_edges, inverse_chances, whole_degrees
-from fanin.nn.inputs import Edges, is_matrix, neighbors, read_graph, read_weights
+from fanin.nn.inputs import Edges, is_matrix, neighbors, read_graph, read_weights, written_edges
 from fanin.program.tracing import Vertex
 
 
@@ -65,7 +65,7 @@ def read_adjacency(layer: MessagePassing, x: Tensor, edges: Edges, edge_weight: 
         return _as_given(layer, x, layer._cached_adj_t, None)
     adjacency = normalized(layer, x, edges, edge_weight) if cache is None else _as_given(layer, x, *cache)
     if layer.cached:
-        layer._cached_edge_index = _Cache.of(adjacency, layer.flow)
+        layer._cached_edge_index = _Cache.of(layer, adjacency)
     return adjacency
 
 
@@ -174,11 +174,10 @@ class _Cache(tuple):
     adjacency: Adjacency
 
     @classmethod
-    def of(cls, adjacency: Adjacency, flow: str) -> "_Cache":
+    def of(cls, layer: MessagePassing, adjacency: Adjacency) -> "_Cache":
         graph, weight, _, _ = adjacency.multiplied_out()
         assert weight is not None
-        edge_index = graph.edge_index if flow == "source_to_target" else graph.edge_index.flip(0)
-        cache = cls((edge_index, weight.squeeze(1)))
+        cache = cls((written_edges(layer, graph), weight.squeeze(1)))
         cache.adjacency = adjacency
         return cache
 

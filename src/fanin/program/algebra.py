@@ -120,8 +120,7 @@ def at_vertices(node: Node, side: int, facts: GraphFacts, masked: bool = True) -
                 args[0] = mask(args[0])
             else:
                 args = [mask(arg) if arg.domain == SHARED and arg.needs_grad else arg for arg in args]
-            is_expand = inner.op == "expand"
-            new[inner] = ir.expand(args[0], domain, inner.shape) if is_expand else ir.rebuild(inner, args)
+            new[inner] = ir.rebuild_on(domain, inner, args)
     return ir.expand(mask(new[node]), domain, node.shape)
 
 

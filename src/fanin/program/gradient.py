@@ -9,16 +9,13 @@ import torch
 from fanin.program import ir
 from fanin.program.elementwise import OPERATIONS
 from fanin.program.ir import EDGE, SHARED, Node
-from fanin.program.walk import in_order
+from fanin.program.walk import depending_on, in_order
 
 
 def gradients(seeds: Sequence[tuple[Node, Node]], wanted: Sequence[Node]) -> list[Node | None]:
     """The gradient of each wanted input, given (output, its gradient) pairs. None where there is no path."""
     order = in_order(output for output, _ in seeds)
-    active = set(wanted)
-    for node in order:
-        if any(arg in active for arg in node.args):
-            active.add(node)
+    active = depending_on(wanted, order)
     found: dict[Node, Node] = {}
 
     def add(node: Node, share: Node) -> None:
@@ -99,10 +96,7 @@ def worth_keeping(results: Sequence[Node], seeds: Sequence[Node]) -> list[Node]:
 
     All are per vertex or shared: whatever lives on edges is computed again.
     """
-    seeded = set(seeds)
-    for node in in_order(results):
-        if any(arg in seeded for arg in node.args):
-            seeded.add(node)
+    seeded = depending_on(seeds, in_order(results))
 
     def is_kept(node: Node) -> bool:
         is_costly = node.op in ir.CONTRACTIONS or (node.op == "cast" and node.domain != SHARED)

@@ -127,8 +127,7 @@ def _stored_dtype(node: Node, dtype: torch.dtype) -> torch.dtype:
 
 
 def _on_sources(node: Node, new: dict[Node, Node]) -> Node:
-    args = [new[arg] for arg in node.args]
-    return ir.expand(args[0], SOURCE, node.shape) if node.op == "expand" else ir.rebuild(node, args)
+    return ir.rebuild_on(SOURCE, node, [new[arg] for arg in node.args])
 
 
 def _frontiers(gathered: list[Node]) -> list[list[Node]]:

@@ -368,3 +368,8 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         case "reduce" | "total" | "outer" | "random" | "halo" | "join" | "collect":
             return _node(node.op, args, node.attr, node.domain, node.shape)
     return apply(node.op, *args)
+
+
+def rebuild_on(domain: int, node: Node, args: Sequence[Node]) -> Node:
+    """The same for operands that have moved to another domain."""
+    return expand(args[0], domain, node.shape) if node.op == "expand" else rebuild(node, args)

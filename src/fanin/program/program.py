@@ -15,7 +15,7 @@ from fanin.program.gradient import gradients, worth_keeping
 from fanin.program.halo import ShardInputs, across_ranks
 from fanin.program.ir import EDGE, Node
 from fanin.program.rewrites import lower, optimise
-from fanin.program.walk import behind, in_order, substitute
+from fanin.program.walk import behind, depending_on, in_order, substitute
 
 
 class Program:
@@ -113,10 +113,7 @@ class Derivative:
         first_kept = len(program.inputs)
         self.saved = [pick for pick in everything.picks if pick < first_kept]
         self.saved += range(first_kept, first_kept + len(kept))
-        reached = set(self._wanted)
-        for node in self.forward.nodes:
-            if node.op not in ir.NOT_DIFFERENTIABLE and any(arg in reached for arg in node.args):
-                reached.add(node)
+        reached = depending_on(self._wanted, self.forward.nodes, ir.NOT_DIFFERENTIABLE)
         self.constant_outputs = [i for i, node in enumerate(self.forward.outputs) if node not in reached]
 
     def backward(self, present: tuple[bool, ...]) -> tuple[Program, list[int]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 from fanin.program import ir
@@ -33,6 +33,17 @@ def in_order(roots: Iterable[E], stop: Callable[[E], bool] | None = None) -> lis
             if stop is None or not stop(node):
                 stack += [(arg, False) for arg in reversed(node.args)]
     return order
+
+
+def depending_on(
+    sources: Iterable[Node], order: Iterable[Node], except_through: Container[str] = ()
+) -> set[Node]:
+    """The sources, and the nodes of `order` that are computed from any of them."""
+    reached = set(sources)
+    for node in order:
+        if node.op not in except_through and any(arg in reached for arg in node.args):
+            reached.add(node)
+    return reached
 
 
 def transform(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:

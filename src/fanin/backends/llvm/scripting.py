@@ -13,7 +13,7 @@ from fanin.backends.llvm.launch import whole_launch
 from fanin.backends.llvm.parts import parts_of
 from fanin.backends.llvm.product_steps import Shape
 from fanin.backends.llvm.script import Bounds, Script, Unscriptable
-from fanin.backends.plans import KernelBackend, plan_of
+from fanin.backends.plans import KernelBackend, Launch, plan_of
 from fanin.graph import Graph
 from fanin.graph.shard import Local
 from fanin.native import jit, sequence
@@ -45,8 +45,8 @@ def script_of(backend: KernelBackend, program: Program, bounds: Bounds, target: 
         return None
     copies = [step for step in plan.steps if isinstance(step, Dense) and not step.is_product]
     real = [*plan.outputs, *(node for step in copies for node in step.reads if node.op == "input")]
-    closing = [DenseLaunch(backend, step, [], program.dtype) for step in copies]
-    script = Script(plan, bounds, [*closing], {node.attr.number for node in real})
+    closing: list[Launch] = [DenseLaunch(backend, step, [], program.dtype) for step in copies]
+    script = Script(plan, bounds, closing, {node.attr.number for node in real})
     try:
         for step, frees in zip(plan.steps, plan.frees, strict=True):
             if isinstance(step, Sweep):
