@@ -44,9 +44,7 @@ def _on_rows(stage: Stage, dtype: torch.dtype) -> tuple[Program, list[Node], lis
 
     for node in stage.computed:
         args = [translated(arg) for arg in node.args]
-        new[node] = (
-            ir.expand(args[0], DESTINATION, node.shape) if node.op == "expand" else ir.rebuild(node, args)
-        )
+        new[node] = ir.rebuild_on(DESTINATION, node, args)
     made = [node for node in stage.wanted if node in stage.computed]
     outputs = [new[node] for node in made]
     dtypes = [node.attr if node.op in ("matmul", "outer") else dtype for node in outputs]

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from fanin.backends.llvm import LlvmBackend
-from fanin.backends.plans import Launch
+from fanin.backends.plans import KernelBackend, Launch
 from fanin.backends.selection import use_backend
 from fanin.graph import Graph
 from fanin.program.plan import Sweep
@@ -40,6 +40,9 @@ class Profile:
 
 
 class _TimedBackend(LlvmBackend):
+    # Step by step on small graphs too, since a script cannot be timed in parts.
+    run = KernelBackend.run
+
     def compile(self, sweep: Sweep) -> Launch:
         launch = super().compile(sweep)
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import torch
 
-from fanin.backends.llvm.lanes import ELEMENTS, Lanes
+from fanin.backends.llvm.lanes import ELEMENTS, Lanes, Variable
 from fanin.native.code import Block, Operand
 
 CACHE_LINE = 64
 # Outputs of so many bytes are written past the cache, where they would only push out the inputs.
 SMALLEST_STREAMED = 1 << 22
 _NARROWEST_STREAMED_STORE = 16
+_SUBNORMAL = 0x90  # LLVM's two classes, one for each sign
 
 
 def widen(stored: Lanes, dtype: torch.dtype, element: str) -> Lanes:
@@ -41,17 +42,28 @@ def round_to(value: Lanes, dtype: torch.dtype) -> Lanes:
 
 
 def _as_stored(value: Lanes, dtype: torch.dtype) -> Lanes:
-    """`round_to`, in one instruction where there is one. That takes numbers under 1.2e-38 for zero."""
+    """`round_to`, by the processor's own instruction where there is one."""
+    block = value.block
     if (
-        dtype == torch.bfloat16
-        and value.type == "<16 x float>"
-        and "+avx512bf16" in value.block.function.features
+        dtype != torch.bfloat16
+        or value.type != "<16 x float>"
+        or "+avx512bf16" not in block.function.features
     ):
-        name = value.block.call(
-            "<16 x bfloat>", "llvm.x86.avx512bf16.cvtneps2bf16.512", (value.type, value.name)
-        )
-        return Lanes(value.block, "bfloat", 16, name).convert("bitcast", "i16")
-    return round_to(value, dtype)
+        return round_to(value, dtype)
+    name = block.call("<16 x bfloat>", "llvm.x86.avx512bf16.cvtneps2bf16.512", (value.type, value.name))
+    rounded = Variable(Lanes(block, "bfloat", 16, name).convert("bitcast", "i16"))
+    # That takes subnormal numbers for zero. Idle lanes may hold anything, so they are frozen for the test.
+    frozen = block.let(f"freeze {value}")
+    subnormal = block.call("<16 x i1>", "llvm.is.fpclass.v16f32", (value.type, frozen), ("i32", _SUBNORMAL))
+    is_rare = block.call(
+        "i1",
+        "llvm.expect.i1",
+        ("i1", block.call("i1", "llvm.vector.reduce.or.v16i1", ("<16 x i1>", subnormal))),
+        ("i1", 0),
+    )
+    with block.when(is_rare) as rare:
+        rounded.write(round_to(value.within(rare).fenced(), dtype))
+    return rounded.read(block)
 
 
 class Row(NamedTuple):

@@ -33,7 +33,7 @@ class _OverTable(Graph):
     __slots__ = ("_graph", "_table_rows")
 
     def __init__(self, graph: Graph, sizes: tuple[int, int], rows: Rows) -> None:
-        self._ends, self._sizes, self._layout, self._derived = graph._ends, sizes, None, {}
+        self._hold(graph._ends, sizes)
         # Not the graph itself, which holds this object.
         self._graph, self._table_rows = graph._with(None), rows
 
