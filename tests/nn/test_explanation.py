@@ -130,16 +130,16 @@ def test_the_model_and_the_generators_are_left_alone():
 @pytest.mark.parametrize(
     ("edge_count", "width", "dtype", "aggr", "is_small"),
     [
-        (1400, 64, torch.float32, "mean", True),
-        (1500, 64, torch.float32, "mean", False),
+        (2200, 64, torch.float32, "mean", True),
+        (2400, 64, torch.float32, "mean", False),
         (16384, 2, torch.float32, "mean", True),
         (16385, 1, torch.float32, "mean", False),
         (16384, 3, torch.float32, "mean", False),
         (10, 4, torch.float16, "sum", False),
         (10, 4, torch.bfloat16, "sum", True),
         (100, 4, torch.bfloat16, "sum", False),
-        (400, 64, torch.float32, "max", True),
-        (500, 64, torch.float32, "max", False),
+        (700, 64, torch.float32, "max", True),
+        (800, 64, torch.float32, "max", False),
     ],
 )
 def test_small_steps_are_left_to_pyg_and_the_report_says_so(edge_count, width, dtype, aggr, is_small):

@@ -64,7 +64,9 @@ def test_only_small_calls_skip_the_kernels(monkeypatch):
     assert is_unfused()
     assert not is_unfused(edges=20_000) and not is_unfused(edges=1000, width=100)
     with torch.no_grad():
-        assert is_unfused(dtype=torch.bfloat16) and not is_unfused(dtype=torch.float16)
+        assert not is_unfused(dtype=torch.bfloat16) and not is_unfused(dtype=torch.float16)
+        fanin.nn.EdgeConv(torch.nn.Identity())(torch.ones(2, 4, dtype=torch.bfloat16), INTO_ONE)
+        assert unfused
     with fanin.use_backend("llvm"):
         assert not is_unfused()
     (layer,) = fanin.explain(fanin.nn.SAGEConv(4, 4), torch.ones(9, 4), random_edges(9, 9, 10)).layers

@@ -25,7 +25,7 @@ SMALL_CALL_OBSERVERS: list[Callable[[MessagePassing], None]] = []
 # Of edges and vertices, times their width. In torch a row costs as much as `_ROW_COST` more values.
 MOST_VALUES, _ROW_COST = 20_000, 6
 # The same for the edges of a traced sum or mean. PyG's other reductions take some times as long.
-_MOST_TRACED_VALUES, _TRACED_ROW_COST, _COST_OF_OTHER_REDUCTIONS = 110_000, 12, 3
+_MOST_TRACED_VALUES, _TRACED_ROW_COST, _COST_OF_OTHER_REDUCTIONS = 220_000, 32, 3
 # Torch has a quicker way with rows of one or two values.
 _NARROW, _MOST_NARROW_EDGES = 2, 1 << 14
 # The edges that start or end at one vertex.
@@ -74,8 +74,9 @@ def _is_small(
     rows = graph.num_edges + graph._sizes[SOURCE]
     if rows * _ROW_COST >= most or type(graph) is not Graph or not graph._ends.is_cpu:
         return False
-    # In half precision a value between two steps could overflow, and torch's gradients would sum badly.
-    dtypes = _FULL_PRECISION if torch.is_grad_enabled() else (*_FULL_PRECISION, torch.bfloat16)
+    # Torch is slow in half precision, its gradients sum badly, and float16 could overflow between two steps.
+    takes_bfloat16 = cuts_weights and not torch.is_grad_enabled()
+    dtypes = (*_FULL_PRECISION, torch.bfloat16) if takes_bfloat16 else _FULL_PRECISION
     state = layer.__dict__
     width = state.get("out_channels", 0) * state.get("heads", 1)
     for x in args:
